@@ -14,7 +14,7 @@ _MOST_INVENTED = 10
 class LabelScore(BaseModel):
     """One model's precision, recall and F1 for one label."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
     label: str
     rows: int
@@ -30,7 +30,7 @@ class LabelScore(BaseModel):
 class Classification(BaseModel):
     """One model's scores by label."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
     macro_f1: float
     """The mean F1 of the labels that a held-out row has or the model named."""

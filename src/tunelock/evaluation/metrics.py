@@ -15,7 +15,6 @@ from functools import partial
 from tunelock import matching
 from tunelock.evaluation.json_answers import NO_JSON, json_in, same_json
 from tunelock.matching.formulas import has_formula
-from tunelock.matching.numeric_answers import final_number
 
 LOSS = "held_out_loss"
 PREFERENCE = "preference_accuracy"
@@ -130,7 +129,7 @@ TEXT_METRICS = {
     ),
     "numeric": TextMetric(
         numeric,
-        accepts=lambda reference: final_number(reference) is not None,
+        accepts=lambda reference: matching.number_in(reference) is not None,
         refusal="does not clearly give one number as its result",
     ),
     "math": TextMetric(math, accepts=_has_formula, refusal="holds no number or formula"),

@@ -11,7 +11,7 @@ from tunelock.evaluation.scores import Answer, Scored
 class ToolUse(BaseModel):
     """One model's turns by their result. Each turn is counted once."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
     right_call: int = 0
     wrong_arguments: int = 0

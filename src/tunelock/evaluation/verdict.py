@@ -14,7 +14,7 @@ Outcome = Literal["passed", "failed", "inconclusive"]
 class Verdict(BaseModel):
     """How the tuned model did. Without a baseline or a score for each row, most fields are None."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
     metric: str
     n: int | None = None

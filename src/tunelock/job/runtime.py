@@ -14,13 +14,7 @@ _MODULES = ("__init__", "errors", "file_locks", "hashing", "secret_detection")
 _PACKAGES = ("chat", "job", "matching", "recipes", "store")
 _SUFFIXES = (".py", ".ini")
 _MAIN = "from tunelock.job.main import main\n\nmain()\n"
-_RUNNERS_FOLDERS = (
-    "tunelock",
-    "tunelock/job",
-    "tunelock/job/artifacts",
-    "tunelock/job/program",
-    "tunelock/store",
-)
+_NOT_THE_RUNNERS = ("tunelock/chat", "tunelock/matching", "tunelock/recipes")
 
 
 def write_runtime(destination: Path) -> None:
@@ -47,7 +41,8 @@ def add_bytecode(copy: Path) -> None:
     with zipfile.PyZipFile(str(copy), "w") as archive:
         for name, source in sources.items():
             own, folder = library / name, name.rpartition("/")[0]
-            if folder in _RUNNERS_FOLDERS and own.is_file() and own.read_bytes() == source:
+            is_runners = name.endswith(".py") and not name.startswith(_NOT_THE_RUNNERS)
+            if is_runners and own.is_file() and own.read_bytes() == source:
                 # Bytecode is optional: the install may be read-only, or dated before 1980.
                 with suppress(OSError, ValueError):
                     archive.writepy(str(own), folder)

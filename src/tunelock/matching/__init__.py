@@ -6,9 +6,9 @@ Each matcher returns None for an answer that it cannot read with certainty.
 from __future__ import annotations
 
 from collections.abc import Callable
+from fractions import Fraction
 
 from tunelock.matching.formulas import delimited, is_bare_formula, same_formula
-from tunelock.matching.numeric_answers import final_number, stated_answer
 
 BUILT_IN_REWARDS = ("exact_match", "format", "math", "numeric", "regex")
 NEED_MATH_VERIFY = ("math", "numeric")
@@ -21,10 +21,18 @@ def exact_match(answer: str, reference: str) -> bool:
     return answer.strip() == reference.strip()
 
 
+def number_in(text: str) -> Fraction | None:
+    """Return the number that a text gives as its result, or None if it has no clear one."""
+    # Its patterns are slow to compile, and most commands read no number.
+    from tunelock.matching.numeric_answers import final_number
+
+    return final_number(text)
+
+
 def numeric(answer: str, reference: str) -> bool | None:
     """Return whether both texts give the same number as their result."""
-    given = final_number(answer)
-    return None if given is None else given == final_number(reference)
+    given = number_in(answer)
+    return None if given is None else given == number_in(reference)
 
 
 def math(answer: str, reference: str) -> bool | None:
@@ -38,9 +46,11 @@ def formula_in(text: str) -> str | None:
 
     Prose without delimiters is not left to math-verify, which would read `It is 2\pi` as 2.
     """
+    from tunelock.matching.numeric_answers import stated_answer
+
     if formula := delimited(text):
         return formula
-    if (number := final_number(text)) is not None:
+    if (number := number_in(text)) is not None:
         return rf"$$\frac{{{number.numerator}}}{{{number.denominator}}}$$"
     stated = stated_answer(text)
     return delimited(stated) if stated and is_bare_formula(stated) else None

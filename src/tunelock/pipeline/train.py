@@ -7,7 +7,6 @@ from tunelock.pipeline.job_controller import Submission, controller_for
 from tunelock.pipeline.preflight import enforce_checks
 from tunelock.pipeline.publish import publishes
 from tunelock.pipeline.results import Output, Submitted, Trained, TrainingRun
-from tunelock.reports.html.file import load_templates
 from tunelock.runs import events
 from tunelock.runs.attempts import Attempt
 from tunelock.runs.catalog import remember_last_run
@@ -60,9 +59,6 @@ def submit_training(training: TrainingRun, replacing: int | None = None) -> Subm
 
 def wait_for_job(submitted: Submitted) -> Trained:
     """Wait for a successful attempt, and replace lost machines on the way."""
-    if submitted.submission.is_underway:
-        # The report's templates load while there is nothing else to do.
-        load_templates()
     return _wait(submitted.training, submitted.submission)
 
 

@@ -13,7 +13,10 @@ SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 class Section(BaseModel):
     """A frozen part of the spec that refuses unknown keys."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+    # Deferred, one validator is built for the whole spec, and none for each of its sections.
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True
+    )
 
 
 class Spelled:

@@ -6,7 +6,7 @@ from tunelock.store.records import Record
 
 
 class _Stored(BaseModel):
-    model_config = ConfigDict(frozen=True, populate_by_name=True)
+    model_config = ConfigDict(frozen=True, populate_by_name=True, defer_build=True)
 
     def to_json(self) -> Record:
         return self.model_dump(by_alias=True, exclude_unset=True)

@@ -18,13 +18,6 @@ _PAGE_FORMAT = 3
 """Raise it to have the pages that are on disk written again."""
 
 
-def load_templates() -> None:
-    """Compile the templates. That is slow, so it is done while there is a job to wait for."""
-    from tunelock.reports.html.rendering import templates
-
-    templates()
-
-
 def write_page(run: Run) -> Path | None:
     """Return the up-to-date HTML report, or warn and return None if it cannot be written."""
     try:

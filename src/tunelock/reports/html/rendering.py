@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
+from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from tunelock import __version__
@@ -31,13 +31,15 @@ def render(run: Run) -> str:
     style = (_HERE / "report.css").read_text(encoding="utf-8")
     style_hash = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     values = {"style": Markup(style), "style_hash": style_hash, "version": __version__}
-    return f"{templates()['report'].render(**content(run), **values)}\n"
+    return f"{_environment().get_template('report.html').render(**content(run), **values)}\n"
 
 
 @cache
-def templates() -> dict[str, Template]:
+def _environment() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(_HERE),
+        # Compiling the templates takes longer than rendering them.
+        bytecode_cache=FileSystemBytecodeCache(pattern=f"tunelock-{__version__}-%s"),
         autoescape=True,
         finalize=_visible,
         undefined=StrictUndefined,
@@ -54,7 +56,7 @@ def templates() -> dict[str, Template]:
         "calls": _calls,
         "turn_number": turn_number,
     }
-    return {file.stem: environment.get_template(file.name) for file in _HERE.glob("*.html")}
+    return environment
 
 
 def _visible(value: Any) -> Any:
