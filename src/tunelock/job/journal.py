@@ -15,6 +15,9 @@ from tunelock.job.masking import Masker
 from tunelock.store import Store
 from tunelock.store.streams import StreamWriter
 
+STARTED = "Started."
+FINISHED = "Finished."
+"""The two events in the timeline of a job that went well."""
 FULL_LOG_BYTES = 64 << 20
 """The cap up to which all output is logged. Samples follow, until the log is twice as large."""
 

@@ -29,7 +29,7 @@ from tunelock.job.cluster import LAST_STAGE, Cluster
 from tunelock.job.description import HEARTBEAT_SECONDS, Job
 from tunelock.job.failures import JobFailed
 from tunelock.job.fetch import DamagedInput, fetch
-from tunelock.job.journal import Journal
+from tunelock.job.journal import FINISHED, Journal
 from tunelock.job.machine import Machine, load_secrets
 from tunelock.job.masking import Masker
 from tunelock.job.program.command import Program, job_variables
@@ -203,7 +203,7 @@ class Runner:
         except (TunelockError, OSError) as error:
             raise JobFailed.from_reason(f"the final upload failed: {error}") from error
         self._is_all_stored = delivery.is_complete
-        self._journal.event("Finished.")
+        self._journal.event(FINISHED)
 
     def _upload_after_failure(self) -> bool:
         """Store a failed job's last checkpoints and unfinished files. Return whether it worked."""

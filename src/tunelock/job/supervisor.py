@@ -15,7 +15,7 @@ from tunelock.job.artifacts.unfinished import UnfinishedFiles
 from tunelock.job.cluster import Cluster
 from tunelock.job.description import Job
 from tunelock.job.failures import JobFailed
-from tunelock.job.journal import Journal
+from tunelock.job.journal import STARTED, Journal
 from tunelock.job.program.child import Child
 from tunelock.job.program.command import Program
 from tunelock.job.program.exit_check import ExitCheck, LeftRunning
@@ -161,8 +161,8 @@ class Supervisor:
         progress, workdir = self._progress, self._layout.roots["workdir"]
         checks_exit = self._cluster.is_leader and not self._job.is_recipe
         with progress.launch(resume.folder.name if resume else None):
-            action = "Started" if progress.launches == 1 else "Restarted"
-            self._journal.event(f"{action} from {resume.folder.name}." if resume else f"{action}.")
+            event = STARTED if progress.launches == 1 else "Restarted."
+            self._journal.event(f"{event[:-1]} from {resume.folder.name}." if resume else event)
             child = Child(command, workdir, variables, self._journal, progress.read_lines)
             try:
                 reason = self._watch(child)

@@ -24,6 +24,8 @@ from tunelock.job.description import Job
 from tunelock.job.failures import JobFailed
 from tunelock.job.retry import retry_transient
 from tunelock.job.runtime import ARCHIVE, write_runtime
+from tunelock.pipeline.job_notes import JobNotes, emit_progress
+from tunelock.pipeline.job_packages import check_environment, with_recipe_libraries
 from tunelock.runs import events
 from tunelock.runs.attempts import Attempt, Attempts
 from tunelock.runs.cancel import end_unsubmitted, write_stop_record
@@ -33,9 +35,8 @@ from tunelock.runs.jobs import claimable_name, with_last_refresh
 from tunelock.runs.report import StepState
 from tunelock.runs.secrets import resolve_secrets
 from tunelock.runs.stored import Claim, JobResult
-from tunelock.source.libraries import reward_libraries, rewards_of, with_training_libraries
 from tunelock.store import Store, paths
-from tunelock.store.records import Record, create_record
+from tunelock.store.records import create_record
 from tunelock.store.trees import keep_tree, remove_tree
 
 _BUCKET_POLL_SECONDS = 1
@@ -104,8 +105,7 @@ class JobController:
         self._resolve_secrets = resolve_secrets
         self._before_claim = before_claim
         self._claimed: set[str] = set()
-        self._noted: set[str] = set()
-        self._detail: str | None = None
+        self._notes = JobNotes()
         self._first: Submission | None = None
         self._chosen_numbers: dict[int | None, int] = {}
 
@@ -163,12 +163,12 @@ class JobController:
                 attempt, progress = retry_transient(poll, retry_seconds, events.warn)
             except LoginError as error:
                 raise lost_login(error.message, self.job.run) from error
-            self._note_platform_status(attempt)
+            self._notes.platform_status(attempt)
             if not shown and attempt.state == "succeeded" and attempt.job.name not in self._claimed:
                 # The events and output of a job that ended long ago would look like a new start.
                 progress = progress.model_copy(update={"timeline": [], "lines": 0})
             if progress != shown:
-                _emit_progress(progress, shown)
+                emit_progress(progress, shown)
                 shown = progress
             if attempt.has_ended:
                 if damaged := attempt.result.damaged:
@@ -177,7 +177,7 @@ class JobController:
                 # A short job may have ended before the first poll.
                 with suppress(TunelockError):
                     if attempt.job.name in self._claimed:
-                        self._note_link(platform_facts(self.attempts, attempt))
+                        self._notes.console_link(platform_facts(self.attempts, attempt))
                 return attempt
             events.emit(events.JobPolled(self.job.work))
             shortest = _BUCKET_POLL_SECONDS if "://" in self._store.url else 0
@@ -237,7 +237,7 @@ class JobController:
 
     def _remind_of_budget(self) -> None:
         if self._budget and not self._automatic and (reminder := self._budget.reminder):
-            self._note_once(reminder)
+            self._notes.once(reminder)
 
     def _next_number(self) -> int:
         latest = self.attempts.latest()
@@ -288,7 +288,7 @@ class JobController:
         stored = Claim.from_json(create_record(self._store, job.paths.claim, claim.to_json()))
         if stored == claim:
             for line in (*origins, *paid.notes):
-                self._note_once(line)
+                self._notes.once(line)
         else:
             self._claimed.discard(job.name)
         # Under the same name our claim may have stood for a moment, and have been submitted.
@@ -314,7 +314,7 @@ class JobController:
             except BusyError as error:
                 if not self.blocks:
                     raise
-                self._note_once(f"Waiting for room: {error}")
+                self._notes.once(f"Waiting for room: {error}")
             except (DamagedError, InputError) as error:
                 if isinstance(error, NoQuotaError) and attempt.claim.replaces:
                     return self.attempts.pass_over(attempt, error.message.rstrip("."), error.hint)
@@ -336,26 +336,6 @@ class JobController:
             self.attempts.settle(refused)
             finalize_job(self.attempts, refused)
 
-    def _note_platform_status(self, attempt: Attempt) -> None:
-        if attempt.status is None:
-            return
-        self._note_link(attempt.status.facts)
-        if attempt.status.detail not in (None, self._detail):
-            self._detail = attempt.status.detail
-            events.note(f"{attempt.job.name}: {self._detail}")
-
-    def _note_link(self, facts: Record) -> None:
-        if (link := facts.get("link")) and self._note_once(f"Console: {link}"):
-            events.emit(events.JobLinked(link))
-
-    def _note_once(self, text: str) -> bool:
-        """Show a note unless it has been shown, and return whether it was new."""
-        if text in self._noted:
-            return False
-        self._noted.add(text)
-        events.note(text)
-        return True
-
     def _is_stopped(self, attempt: Attempt) -> bool:
         """Return whether an attempt, or the one that it replaces, was told to stop."""
         replaced = attempt.claim.replaces
@@ -370,15 +350,6 @@ def _stage_runtime(store: Store) -> str:
         return keep_tree(store, {ARCHIVE: Path(folder, ARCHIVE)})
 
 
-def _emit_progress(progress: JobResult, before: JobResult) -> None:
-    for entry in progress.timeline[len(before.timeline) :]:
-        if entry.event not in ("Started.", "Finished."):
-            events.note(entry.event)
-    for warning in progress.warnings[len(before.warnings) :]:
-        events.warn(warning)
-    events.emit(events.JobProgressed(progress))
-
-
 def controller_for(
     context: Context, job: Job, admit: Callable[[], None] = lambda: None, on: Context | None = None
 ) -> JobController:
@@ -388,10 +359,10 @@ def controller_for(
     same spec on another target, which runs the job in its own store on the budget of `context`.
     """
     backend, store = (on or context).backend, (on or context).store
-    complete = with_last_refresh(_with_recipe_libraries(job, backend), context)
+    complete = with_last_refresh(with_recipe_libraries(job, backend), context)
 
     def before_claim() -> None:
-        _check_environment(complete, backend)
+        check_environment(complete, backend)
         admit()
 
     budget = Budget(context, complete, on)
@@ -399,29 +370,3 @@ def controller_for(
     return JobController(
         store, backend, complete, resolve_secrets, before_claim, automatic, budget, wait
     )
-
-
-def _with_recipe_libraries(job: Job, backend: Backend) -> Job:
-    """Add to a recipe's requirements the libraries that its machine or its image may lack."""
-    if not job.is_recipe or (backend.has_training_libraries and not job.image):
-        return job
-    given = job.requirements or {"text": "", "constraints": "", "local_paths": []}
-    text = given["text"]
-    if not job.image:
-        text = with_training_libraries(text, torch=not backend.has_torch)
-        text += "bitsandbytes\n" if job.config.get("quantize") else ""
-    # pip takes no line without a hash beside lines with one. Unpinned, an image's own copy will do.
-    if "--hash" not in text:
-        added = reward_libraries(rewards_of(job), text, pinned=not job.image)
-        text += "".join(f"{line}\n" for line in added)
-    return job if text == given["text"] else replace(job, requirements={**given, "text": text})
-
-
-def _check_environment(job: Job, backend: Backend) -> None:
-    """Refuse a job whose packages are missing, unless it brings an environment of its own."""
-    if job.image or job.requirements or job.setup:
-        return
-    if job.is_recipe:
-        backend.check_packages(["torch", "transformers", "trl", "peft"])
-    elif job.uses_torchrun:
-        backend.check_packages(["torch"])

@@ -13,6 +13,7 @@ from tunelock.words import counted
 
 _MOST_FILES = 10
 _MOST_COMPARED_BYTES = 8 << 20
+_STRAY_SUFFIXES = (".log", ".out", ".txt", ".md", ".html", ".json", ".png", ".ipynb")
 _BY_CONTENT = ("data", "inputs", "requirements", "resume_from")
 
 
@@ -21,7 +22,7 @@ def changes(store: Store, old: Record, new: Record) -> list[str]:
     before, after = dict(old["inputs"]), dict(new["inputs"])
     lines: list[str] = []
     if before.pop("source", None) != after.pop("source", None):
-        lines += _files(*(read_listing(store, run["source"].get("tree")) for run in (old, new)))
+        lines += _files(*_listings(store, old, new))
     models = before.pop("model", None), after.pop("model", None)
     if models[0] != models[1]:
         lines.append(f"model: {_model(models[0])} -> {_model(models[1])}")
@@ -32,6 +33,14 @@ def changes(store: Store, old: Record, new: Record) -> list[str]:
         if old_files.get(path) != new_files.get(path)
     ]
     return [*lines, *_fields(before, after, ())]
+
+
+def differ_only_in_stray_files(store: Store, old: Record, new: Record) -> bool:
+    """Return whether two runs differ only in source files of kinds that are seldom inputs."""
+    if {**old["inputs"], "source": None} != {**new["inputs"], "source": None}:
+        return False
+    names = _differing(*_listings(store, old, new))
+    return bool(names) and all(name.endswith(_STRAY_SUFFIXES) for name in names)
 
 
 def with_row_counts(store: Store, lines: list[str], old: StagedRows, new: StagedRows) -> list[str]:
@@ -58,8 +67,16 @@ def changed_fields(section: str, before: Any, after: Any) -> list[str]:
     return list(_fields(before, after, (section,)))
 
 
+def _listings(store: Store, *runs: Record) -> list[dict[str, str]]:
+    return [read_listing(store, run["source"].get("tree")) for run in runs]
+
+
+def _differing(before: dict[str, str], after: dict[str, str]) -> list[str]:
+    return sorted(name for name in before | after if before.get(name) != after.get(name))
+
+
 def _files(before: dict[str, str], after: dict[str, str]) -> Iterator[str]:
-    names = sorted(name for name in before | after if before.get(name) != after.get(name))
+    names = _differing(before, after)
     for name in names[:_MOST_FILES]:
         yield f"source: {name} {_verb(before.get(name), after.get(name))}"
     if len(names) > _MOST_FILES:

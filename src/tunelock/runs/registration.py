@@ -1,6 +1,5 @@
 """Finds the run that a command's inputs make, and records it before its first job."""
 
-import re
 import time
 from dataclasses import replace
 from functools import cached_property
@@ -11,7 +10,7 @@ from tunelock.hashing import digest_value
 from tunelock.home import home_id
 from tunelock.runs import events
 from tunelock.runs.catalog import newest, runs_in
-from tunelock.runs.changes import changes, with_row_counts
+from tunelock.runs.changes import changes, differ_only_in_stray_files, with_row_counts
 from tunelock.runs.context import Context
 from tunelock.runs.keys import run_inputs
 from tunelock.runs.run import KEY_LENGTH, Invocation, Run, newest_checkpoint
@@ -20,7 +19,6 @@ from tunelock.store import paths
 from tunelock.store.records import Record, create_record, read_record, write_record
 
 _MOST_GENERATIONS = 100_000
-_STRAY_FILE = re.compile(r"source: .*\.(log|out|txt|md|html|json|png|ipynb) \w+")
 
 
 class Registration:
@@ -168,7 +166,7 @@ class Registration:
         self.changes = with_row_counts(self._store, differences, *rows)
         if self.changes:
             events.note("\n  ".join([f"Changed since {previous.id}:", *self.changes]))
-        if self.changes and all(map(_STRAY_FILE.fullmatch, self.changes)):
+        if differ_only_in_stray_files(self._store, previous.record, self._record):
             events.warn(
                 "If those files are no inputs of the training, list them in .tunelockignore."
             )
