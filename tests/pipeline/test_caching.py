@@ -9,6 +9,7 @@ import pytest
 import tunelock
 from tests.support.direct import run_directly
 from tunelock.errors import DamagedError
+from tunelock.runs import events
 
 PROGRAM = """
 import json, os, pathlib, helper
@@ -34,6 +35,20 @@ def test_an_edited_import_runs_again_and_is_named(project, first):
     assert second.changes == ["source: helper.py changed"]
     assert Path(second.output_dir, "value.txt").read_text() == "two"
     assert Path(first.output_dir, "value.txt").read_text() == "one"
+
+
+def test_only_a_change_to_notes_alone_suggests_ignoring_them(project, first):
+    def suggests_ignoring():
+        heard = []
+        with events.listening(heard.append):
+            run_directly(project.spec)
+        return any(".tunelockignore" in getattr(event, "text", "") for event in heard)
+
+    project.write("notes.md", "An idea.")
+    assert suggests_ignoring()
+    project.write("notes.md", "Another idea.")
+    project.write("helper.py", "VALUE = 'two'")
+    assert not suggests_ignoring()
 
 
 def test_touching_moving_and_judging_anew_start_no_job(project, first):
