@@ -132,4 +132,4 @@ def test_six_recipes_killed_halfway_share_one_baseline(project, tiny_model):
     assert len(list(project.store.glob("runs/*/attempts/*"))) == 6
     claims = project.store.glob("runs/*/evaluations/*/attempts/*/claim.json")
     sets = [s["name"] for c in claims for s in json.loads(c.read_text())["job"]["config"]["sets"]]
-    assert sorted(sets) == ["baseline", *["candidate"] * 6]
+    assert sorted(sets) == ["baseline", *["candidate"] * 6, "few_shot.baseline"]

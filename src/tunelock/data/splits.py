@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from pathlib import PurePosixPath
 
-from tunelock.data.formats.detection import format_of_name
+from tunelock.data.formats import format_of_name
 from tunelock.errors import InputError, suggest
 
 _SPLIT_OF_WORD = {

@@ -4,7 +4,6 @@ Its state is three file locks, so no `kill -9` leaves a stale one behind. The se
 `running`, whoever starts or stops it holds `starting`, and the commands that use it share `leases`.
 """
 
-import http.client
 import math
 import os
 import re
@@ -187,6 +186,9 @@ class HomeServer:
         )
 
     def _answers(self) -> bool:
+        # An unchanged re-run imports this module, but asks no server.
+        import http.client
+
         connection = http.client.HTTPConnection(HOST, self._number("port"), timeout=5)
         with closing(connection), suppress(OSError, http.client.HTTPException):
             connection.request("GET", "/api/health")

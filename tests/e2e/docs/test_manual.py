@@ -103,8 +103,8 @@ def test_every_link_leads_somewhere():
     ]
 
 
-# These run until they are stopped, or open a browser.
-INTERACTIVE = re.compile("^serve|--open")
+# These run until they are stopped, open a browser, or name a store of the reader's past.
+NOT_RUN = re.compile("^serve|--open|--forget")
 
 
 @pytest.mark.chaos
@@ -128,7 +128,7 @@ def test_the_commands_run_as_they_stand(project, hub, tiny_model, aws, hf, sshd)
             # A second `init` wants an empty folder, where .ci/check_wheel.py runs it.
             if arguments[0] == "init" and project.spec.exists():
                 continue
-            if not INTERACTIVE.search(" ".join(arguments)):
+            if not NOT_RUN.search(" ".join(arguments)):
                 project.cli(*(re.sub("^RUN$|^dates-[0-9a-f]{12}$", "dates", w) for w in arguments))
             if arguments[0] == "init":
                 spec = project.folder / "mine" / "spec.yaml"

@@ -1,8 +1,8 @@
 """Chooses a file's reader, by its first bytes and then its name."""
 
 import re
-from pathlib import PurePosixPath
 
+from tunelock.data.formats import format_of_name
 from tunelock.data.formats.columnar import read_columnar
 from tunelock.data.formats.decoding import read_bytes, read_text, split_lines
 from tunelock.data.formats.delimited import looks_delimited, read_delimited
@@ -11,21 +11,6 @@ from tunelock.data.formats.workbook import read_workbook
 from tunelock.data.records import DataFile, Records
 from tunelock.spec.data import Format
 
-_FORMAT_OF_SUFFIX: dict[str, Format] = {
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "json",
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".tab": "tsv",
-    ".txt": "text",
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".arrow": "arrow",
-    ".feather": "arrow",
-    ".xlsx": "xlsx",
-    ".xlsm": "xlsx",
-}
 _SIGNATURES: dict[bytes, Format] = {
     b"PAR1\x15": "parquet",
     b"ARROW1\0": "arrow",
@@ -49,12 +34,6 @@ _NOT_DATA = {
     ),
 }
 _JSON_START = re.compile(r'\s*(\[\s*)*\{\s*"')
-
-
-def format_of_name(name: str) -> Format | None:
-    """Return the format that a file's name announces, looking past a compression suffix."""
-    plain = re.sub(r"\.(gz|gzip|bz2|xz|zst)$", "", name.lower())
-    return _FORMAT_OF_SUFFIX.get(PurePosixPath(plain).suffix)
 
 
 def read_records(file: DataFile) -> Records:
