@@ -27,6 +27,24 @@ with open(os.environ["CONTROL"] + "/judging", "a") as notes:
     print(os.getpid(), file=notes)
 time.sleep(600)
 """
+EDGES = {
+    "build image": set(),
+    "stage source": set(),
+    "prefetch data": {"build image", "stage source"},
+    "submit training": {"prefetch data"},
+    "wait for job": {"submit training"},
+    "download output": {"wait for job"},
+    "evaluate model": {"download output"},
+}
+
+
+def edges_of(tasks):
+    """Return the tasks that Prefect draws an edge from, for each task."""
+    names = {task["id"]: name for name, task in tasks.items()}
+    return {
+        name: {names[entry["id"]] for inputs in task["task_inputs"].values() for entry in inputs}
+        for name, task in tasks.items()
+    }
 
 
 def test_a_second_flow_shows_cache_hits_and_true_dependencies(project):
@@ -40,20 +58,8 @@ def test_a_second_flow_shows_cache_hits_and_true_dependencies(project):
         assert states == {**dict.fromkeys(tasks, state), "build image": "Skipped"}
     assert [run["state_name"] for run in flow_runs(project)] == ["Completed", "Cached"]
     assert ["training" in artifacts_of(run) for run in flow_runs(project)] == [True, False]
-    names = {task["id"]: name for name, task in first.items()}
-    edges = {
-        name: {names[entry["id"]] for inputs in task["task_inputs"].values() for entry in inputs}
-        for name, task in first.items()
-    }
-    assert edges == {
-        "build image": set(),
-        "stage source": set(),
-        "prefetch data": {"build image", "stage source"},
-        "submit training": {"prefetch data"},
-        "wait for job": {"submit training"},
-        "download output": {"wait for job"},
-        "evaluate model": {"wait for job", "download output"},
-    }
+    assert "Cost: nothing was billed" in artifacts_of(flow_runs(project)[0])["summary"]["data"]
+    assert edges_of(first) == edges_of(second) == EDGES
 
 
 def test_a_hit_comes_from_the_store_and_writes_nothing(project):

@@ -8,6 +8,7 @@ from prefect import State, Task
 from prefect.exceptions import TerminationSignal
 from prefect.runtime import task_run
 from prefect.states import Cancelled, Completed, Failed
+from prefect.utilities.annotations import opaque, quote
 
 from tunelock.errors import StoppedError, TransientError, TunelockError
 from tunelock.orchestrator import engine_logs
@@ -25,7 +26,9 @@ class StatefulTask(Task[Parameters, Result]):
     """A task whose function returns its own state. A caller gets the value or the exception."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        state = super().__call__(*args, **kwargs)
+        if "wait_for" in kwargs:
+            kwargs["wait_for"] = list(map(_as_input, kwargs["wait_for"]))
+        state = super().__call__(*map(_as_input, args), **kwargs)  # type: ignore[call-overload]
         if kwargs.get("return_state") or not isinstance(state, State):
             return state
         value = state.data.result  # type: ignore[union-attr]
@@ -61,6 +64,14 @@ def to_task_state(function: Callable[Parameters, Result]) -> Callable[Parameters
         return Completed(name=_name_of(result), data=result)
 
     return run
+
+
+def _as_input(value: object) -> object:
+    """Wrap a task's argument, so that only a step's result gives the graph an edge.
+
+    Prefect would also draw one for each object inside it that an earlier task has returned.
+    """
+    return opaque(value) if isinstance(value, StepResult) else quote(value)
 
 
 def _name_of(result: object) -> str:
