@@ -128,7 +128,10 @@ def test_a_night_with_a_broken_spec_notifies_once_and_joins_the_nights_of_the_la
     assert title == f"The smoke test of {project.name} failed"
     assert "this is not valid YAML" in text
     artifacts = artifacts_of(flow_runs(project)[0])
-    assert artifacts.keys() >= {"nights", "chart-local", "chart-other"}
+    assert re.findall('alt="The recent nights on (.*?)"', artifacts["nights"]["data"]) == [
+        "local",
+        "other",
+    ]
     tonight, *earlier = table_of(artifacts["nights"]["data"])
     assert (tonight[1], "not valid YAML" in tonight[-1]) == ("invalid", True)
     assert earlier == [

@@ -4,6 +4,7 @@ Prefect cuts off its table artifacts and its code blocks, and breaks no long wor
 here returns a block of HTML instead, since Markdown reads nothing inside one as markup.
 """
 
+import base64
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -61,6 +62,12 @@ def text(lines: Iterable[str]) -> str:
 def code(lines: Iterable[str]) -> str:
     """Return a block of code. Only the first 64 characters of a line show without scrolling."""
     return "<pre><code>{}</code></pre>".format(escape("\n".join(lines), quote=False))
+
+
+def image(svg: str, description: str) -> str:
+    """Return a picture. Under an image artifact, Prefect would print its whole data URL."""
+    url = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+    return f'<p><img src="{url}" alt="{escape(printable(description))}"></p>'
 
 
 def table(rows: Sequence[Sequence[str]], longest_word: int = _LONGEST_WORD_IN_CELL) -> str:

@@ -1,6 +1,5 @@
 """Shows a run in the Prefect UI: its name, progress, log lines, artifacts and events."""
 
-import base64
 import threading
 import time
 from typing import NamedTuple, cast
@@ -136,10 +135,9 @@ class View:
 
     def _show_curves(self, run: Run) -> None:
         for curve in read_curves(run.training):
-            image = f"data:image/svg+xml;base64,{base64.b64encode(draw(curve).encode()).decode()}"
-            artifacts.create_image_artifact(
-                image, self._key(curve.name), f"The {curve.name} by step"
-            )
+            words = f"The {curve.name} by step"
+            chart = markdown.image(draw(curve), words)
+            markdown.show(self._context.spec.name, curve.name, chart, description=words)
 
     def _key(self, what: str) -> str:
         return markdown.key(self._context.spec.name, what)
