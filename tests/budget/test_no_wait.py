@@ -5,6 +5,7 @@ import pytest
 import tunelock
 from tests.budget.metered import Metered, run
 from tunelock.errors import BusyError, StoppedError
+from tunelock.runs.cancel import stop_runs
 from tunelock.runs.options import Options
 from tunelock.sweeps.member import Member
 from tunelock.sweeps.sweep import Sweep
@@ -79,6 +80,6 @@ def test_a_sweep_keeps_a_run_that_has_no_room_until_it_is_cancelled(paid, meter,
     assert [each.status for each in sweep.report().runs] == ["submitted", "busy"]
     assert len(sweep.active_runs) == 2
 
-    sweep.cancel()
+    stop_runs(sweep.active_runs, "cancel")
     moved[1].advance()
     assert (moved[1].report.status, len(meter)) == ("cancelled", 1)

@@ -5,6 +5,7 @@ import pytest
 from tests.budget.metered import Metered
 from tunelock.errors import StoppedError, TransientError
 from tunelock.runs import events
+from tunelock.runs.cancel import stop_runs
 from tunelock.runs.options import Options
 from tunelock.sweeps.member import Member
 from tunelock.sweeps.sweep import Sweep
@@ -45,7 +46,7 @@ def test_a_job_that_cannot_be_cancelled_spares_no_other(sweep, meter, monkeypatc
 
     monkeypatch.setattr(Metered, "cancel", cancel_or_fail)
     with pytest.raises(TransientError):
-        sweep.cancel()
+        stop_runs(sweep.active_runs, "cancel")
     assert [job.is_live for job in meter.values()] == [True, False, False]
 
 

@@ -188,7 +188,7 @@ def test_a_cancel_spares_only_the_job_that_another_flow_run_waits_for(project):
         args = f'evaluate.args=["{{model_dir}}", "{count}"]'
         commands.append(project.start("run", "spec.yaml", "--set", args, "--json"))
         until(lambda count=count: len(project.notes("judging")) == count, "the evaluation")
-    until(lambda: all(run["labels"].get("tunelock.work") for run in flow_runs(project)))
+    until(lambda: all("evaluations" in run["labels"]["tunelock.work"] for run in flow_runs(project)))
     set_state(flow_runs(project)[0], "CANCELLING")
     assert project.finish(commands[0]).json["status"] == "cancelled"
     assert list(map(is_alive, project.notes("judging"))) == [False, True]

@@ -16,9 +16,7 @@ from prefect.states import Cancelled
 
 from tunelock.errors import TunelockError
 from tunelock.flows import ownership
-from tunelock.runs.cancel import stop_run
-from tunelock.runs.run import Run
-from tunelock.store.trees import in_parallel
+from tunelock.runs.cancel import stop_runs
 from tunelock.words import listed
 
 DETACHED = "Detached"
@@ -27,12 +25,12 @@ DETACHED = "Detached"
 _RESTORE_SECONDS = 10
 
 
-def is_cancelling(*flow_runs: str | None) -> bool:
-    """Return whether a user has cancelled one of these flow runs.
+def is_cancelling() -> bool:
+    """Return whether a user has cancelled the current flow run, or the one that it runs in.
 
     Stopping `serve` or a worker skips the state `Cancelling`, and so stops no job.
     """
-    states = (_read(found).state for found in set(flow_runs) if found)
+    states = (_read(found).state for found in {current.id, current.root_flow_run_id} if found)
     return any(state and state.is_cancelling() for state in states)
 
 
@@ -45,29 +43,26 @@ def detached_message(runs: list[str]) -> str:
 
 def stop_jobs_of(flow_run: FlowRun) -> State[Any]:
     """Stop the jobs that no other flow run waits for, and return the state that says so."""
-    spared = ownership.leave(flow_run.id)
-
-    def stop(run: Run) -> TunelockError | None:
-        try:
-            stop_run(run, "cancel", sparing=spared)
-        except TunelockError as error:
-            return error
-        return None
-
-    own = ownership.runs_of(flow_run)
-    for error in filter(None, in_parallel(stop, own)):
-        raise error
+    spared, own = ownership.leave(flow_run.id), ownership.runs_of(flow_run)
+    stop_runs(own, "cancel", sparing=spared)
     both = spared & ownership.awaited_work(flow_run)
-    if shared := [run.id for run in own if any(work.work in both for work in run.work())]:
-        return Cancelled(name=DETACHED, message=detached_message(shared))
-    stopped = [run.id for run in own if any(work.count() for work in run.work())]
-    job = f"The job of {listed(stopped)} has stopped." if stopped else "It had no job running."
-    return Cancelled(message=f"Cancelled. {job}")
+    started = {run.id: {work.work for work in run.work() if work.count()} for run in own}
+    shared = [run for run, work in started.items() if work & both]
+    stopped = [run for run, work in started.items() if work and run not in shared]
+    said = f" The job of {listed(stopped)} has stopped." if stopped else ""
+    if shared:
+        return Cancelled(name=DETACHED, message=detached_message(shared) + said)
+    return Cancelled(message=f"Cancelled.{said or ' It had no job running.'}")
+
+
+def carry_out_cancel() -> State[Any]:
+    """Stop the jobs of the current flow run, which a user has cancelled. Return its last state."""
+    return _ending(_read(current.id), is_cancelled=True)
 
 
 def state_after_signal() -> State[Any]:
     """Return the last state of the current flow run, whose runner has told it to end."""
-    return _ending(_read(current.id), is_cancelling(current.id, current.root_flow_run_id))
+    return _ending(_read(current.id), is_cancelling())
 
 
 def finish_cancelling(flow: Any, flow_run: FlowRun, state: Any) -> None:

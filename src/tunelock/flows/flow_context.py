@@ -132,7 +132,7 @@ class _Monitor:
             self._run = Run(self._context.store, event.run)
             self._work = self._run.paths.prefix
             with suppress(Exception):
-                ownership.label_runs(self._run.store, [event.run])
+                ownership.label_runs(self._run.store, [self._run], [self._work])
         elif isinstance(event, events.JobPolled) and event.work != self._work:
             with suppress(Exception):
                 ownership.label(work=event.work)
@@ -158,7 +158,7 @@ class _Monitor:
                     seen_at = time.monotonic()
 
     def _stop_if_cancelled(self) -> None:
-        self._is_cancelled |= cancelling.is_cancelling(flow_run.id, flow_run.root_flow_run_id)
+        self._is_cancelled |= cancelling.is_cancelling()
         if not (self._is_cancelled and self._run):
             return
         if self._spared is None:

@@ -58,7 +58,7 @@ def smoke(
             failures.setdefault(state.message, []).append(target)
     if failures:
         lines = (f"{', '.join(failed)}: {message}" for message, failed in failures.items())
-        return failed_state(TunelockError("\n".join(lines)))  # type: ignore[no-any-return]
+        return failed_state(TunelockError("\n".join(lines)))  # type: ignore[return-value]
     return [state.result(_sync=True) for state in states.values()]  # type: ignore[call-overload]
 
 

@@ -6,7 +6,7 @@ The record is in the flow run's labels, so any process that reaches the server c
 import os
 import platform
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from prefect.runtime import flow_run as current
 from tunelock.file_locks import is_held, locked
 from tunelock.home import home_folder
 from tunelock.runs.run import Run
-from tunelock.store import Store, open_store, paths
+from tunelock.store import Store, open_store
 from tunelock.store.s3 import using_profile
 
 HEARTBEAT_SECONDS = 60
@@ -51,9 +51,13 @@ def label(**values: str) -> None:
     get_client(sync_client=True).update_flow_run_labels(UUID(current.id), labels)
 
 
-def label_runs(store: Store, runs: list[str]) -> None:
-    """Label the current flow run with its runs, so that a cancel finds their jobs."""
-    label(run=" ".join(runs), store=store.url, profile=store.profile or "", work="")
+def label_runs(store: Store, runs: Iterable[Run], work: Iterable[str]) -> None:
+    """Label the current flow run with its runs and the prefixes of the work that it waits for.
+
+    Its own cancel finds their jobs by these labels, and the cancel of another flow run spares them.
+    """
+    ids = " ".join(run.id for run in runs)
+    label(run=ids, store=store.url, profile=store.profile or "", work=" ".join(work))
 
 
 def runs_of(flow_run: FlowRun) -> list[Run]:
@@ -83,9 +87,8 @@ def open_flow_runs() -> list[FlowRun]:
 
 
 def awaited_work(flow_run: FlowRun) -> set[str]:
-    """Return the prefixes of what a flow run waits for: one evaluation, or its runs' trainings."""
-    work, runs = (str(flow_run.labels.get(f"tunelock.{name}") or "") for name in ("work", "run"))
-    return {work} if work else {paths.Run(run).prefix for run in runs.split()}
+    """Return the prefixes of the trainings and evaluations that a flow run waits for."""
+    return set(str(flow_run.labels.get("tunelock.work") or "").split())
 
 
 def waiting_flow_runs(store: str) -> list[FlowRun]:

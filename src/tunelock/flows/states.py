@@ -87,9 +87,14 @@ def to_flow_state(flow: Callable[Parameters, RunReport]) -> Callable[Parameters,
     return run
 
 
-def failed_state(error: TunelockError, *, is_cancelled: bool = False) -> Any:
+def failed_state(error: TunelockError) -> State[Any]:
     """Return the state that ends a flow with this error."""
-    return (Cancelled if is_cancelled else Failed)(message=reword(str(error)), data=error)
+    return Failed(message=reword(str(error)), data=error)
+
+
+def cancelled_state(error: TunelockError, name: str | None = None) -> State[Any]:
+    """Return the state that ends a cancelled flow. A caller of the flow gets the error."""
+    return Cancelled(name=name, message=str(error), data=error)
 
 
 def log_ending(lines: Iterable[str], *, is_failure: bool = False) -> None:
@@ -171,7 +176,7 @@ def _stopped_state(stop: BaseException) -> State[Any]:
         raise stop
     if (signals := _signals.get()) is not None:
         signals.append(passed_on)
-    return Cancelled(name=state.name, message=state.message, data=StoppedError(state.message or ""))
+    return cancelled_state(StoppedError(state.message or ""), state.name)
 
 
 def _behave_as_served() -> None:

@@ -23,6 +23,7 @@ class SweepView:
         self._name = name
         self._bar: UUID | None = None
         self._shown: SweepProgress | None = None
+        self._has_outcome = False
 
     def show_progress(self, progress: SweepProgress) -> None:
         """Create or move the sweep's one progress bar, if anything has changed."""
@@ -36,7 +37,16 @@ class SweepView:
             self._bar = cast(UUID, artifacts.create_progress_artifact(percent, key, words))
         self._shown = progress
 
+    def close(self, progress: SweepProgress) -> None:
+        """Have the bar no longer say that runs are under way."""
+        with ignoring_errors():
+            self.show_progress(progress._replace(active=0))
+
     def show_outcome(self, report: SweepReport, progress: SweepProgress) -> None:
+        """Create the comparison and emit the event, unless that has been done."""
+        if self._has_outcome:
+            return
+        self.close(progress)
         with ignoring_errors():
             resource = {"prefect.resource.id": f"tunelock.sweep.{report.sweep}"}
             emit_event(
@@ -44,7 +54,6 @@ class SweepView:
                 {**resource, "prefect.resource.name": self._name},
                 payload=report.model_dump(mode="json", exclude={"runs", "comparison"}),
             )
-            self.show_progress(progress._replace(active=0))
             status = f"{report.sweep}: {report.status.replace('_', ' ')}"
             comparison, shown = report.comparison, reworded(report)
             markdown.show(
@@ -56,6 +65,7 @@ class SweepView:
                 markdown.text(closing_lines(shown)),
                 description=status,
             )
+        self._has_outcome = True
 
 
 def reworded(report: SweepReport) -> SweepReport:

@@ -233,6 +233,7 @@ class JobController:
                 events.warn(f"{JobEnded(attempt)} Starting attempt {number + 1}.")
             last = (submit or self.submit)(number)
             number = last.number
+        events.emit(events.JobPolled(self.job.work))
         return last, None
 
     def _remind_of_budget(self) -> None:

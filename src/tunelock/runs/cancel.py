@@ -1,7 +1,7 @@
 """Stops a run's jobs, and waits until they have ended."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from tunelock.errors import ElsewhereError, TransientError, TunelockError
@@ -10,6 +10,7 @@ from tunelock.runs.attempts import Attempt, Attempts
 from tunelock.runs.finalize import adopt_artifacts, finalize_job
 from tunelock.runs.run import Run
 from tunelock.store.records import write_record
+from tunelock.store.trees import in_parallel
 
 _FINAL_UPLOAD_SECONDS = 120
 _SAVE_POLL_SECONDS = 2
@@ -32,6 +33,20 @@ def stop_run(
         events.note("A command was waiting for this run's budget. It will submit nothing.")
     stopped = (stop(work, by, force=force) for work in run.work() if work.work not in sparing)
     return [attempt for attempt in stopped if attempt]
+
+
+def stop_runs(runs: Sequence[Run], by: str, *, sparing: Collection[str] = ()) -> None:
+    """Stop runs in parallel, since each may take minutes. Raise any error only afterwards."""
+
+    def stop_one(run: Run) -> TunelockError | None:
+        try:
+            stop_run(run, by, sparing=sparing)
+        except TunelockError as error:
+            return error
+        return None
+
+    for error in filter(None, in_parallel(stop_one, runs)):
+        raise error
 
 
 def interrupt(run: Run) -> str:

@@ -12,6 +12,7 @@ from tunelock.errors import InputError, LoginError, TransientError, TunelockErro
 from tunelock.pipeline.advance import advance, prepare
 from tunelock.pipeline.job_controller import lost_login
 from tunelock.pipeline.reporter import Reporter
+from tunelock.runs import events
 from tunelock.runs.attempts import Attempt, Attempts
 from tunelock.runs.context import Context
 from tunelock.runs.options import Options
@@ -32,6 +33,7 @@ class Member:
         self.report = RunReport()
         self._unreachable_since: float | None = None
         self._underway: tuple[Attempts, int] | None = None
+        self._polled_work: str | None = None
 
     @property
     def label(self) -> str:
@@ -49,6 +51,11 @@ class Member:
     def was_advanced(self) -> bool:
         """Whether this command has advanced the run at least once."""
         return self.report.run is not None
+
+    @property
+    def awaited_work(self) -> str:
+        """The prefix of the run's training, or of its evaluation once that has a job."""
+        return self._polled_work or self.run.paths.prefix
 
     @property
     def phase(self) -> str:
@@ -88,7 +95,8 @@ class Member:
         """Run the steps that need not wait for a job."""
         had_job = self.was_advanced and self.report.status in ("submitted", "unreachable")
         try:
-            self.report = advance(self.context, self._staged)
+            with events.listening(self._on_event):
+                self.report = advance(self.context, self._staged)
         except Interrupted as interruption:
             self.report = interruption.report
             raise
@@ -106,6 +114,10 @@ class Member:
         if is_claimed or self.report.steps["submit"] not in ("pending", "failed"):
             # Only the first submission retries a run that had failed. Later failures are final.
             self._set_options(replace(self.context.options, automatic=True))
+
+    def _on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.JobPolled):
+            self._polled_work = event.work
 
     def has_job(self) -> bool:
         """Return whether the run has a job under way. In an outage, `advance` is left to retry."""

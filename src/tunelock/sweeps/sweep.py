@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from tunelock.hashing import digest_value
 from tunelock.pipeline.loading import load_context
 from tunelock.reports.comparison import compare_runs
 from tunelock.runs import events
-from tunelock.runs.cancel import interrupt, stop_run
+from tunelock.runs.cancel import interrupt
 from tunelock.runs.context import Context
 from tunelock.runs.keys import UNKEYED_SECTIONS
 from tunelock.runs.named_runs import BASELINE_PIN, kept_baselines
@@ -24,7 +24,6 @@ from tunelock.secret_detection import mask_settings
 from tunelock.spec.overrides import apply_override
 from tunelock.store import paths
 from tunelock.store.records import create_record
-from tunelock.store.trees import in_parallel
 from tunelock.sweeps.early_failures import EarlyFailures
 from tunelock.sweeps.member import Member
 from tunelock.sweeps.points import Point
@@ -68,8 +67,13 @@ class Sweep:
         self._is_prepared = self._is_account_checked = False
 
     @property
-    def active_runs(self) -> list[str]:
-        return [member.run.id for member in self._active]
+    def active_runs(self) -> list[Run]:
+        return [member.run for member in self._active]
+
+    @property
+    def awaited_work(self) -> list[str]:
+        """The prefix of the training or the evaluation that each active run waits for."""
+        return [member.awaited_work for member in self._active]
 
     @property
     def progress(self) -> SweepProgress:
@@ -144,26 +148,13 @@ class Sweep:
 
     def interrupt(self) -> str:
         """Handle Ctrl-C for each active run as `run` does, and return the message to show."""
-        texts = [interrupt(member.run) for member in self._active]
+        texts = [interrupt(run) for run in self.active_runs]
         if any(text.startswith("Detached") for text in texts):
-            runs = ", ".join(self.active_runs)
+            runs = ", ".join(run.id for run in self.active_runs)
             return (
                 f"Detached. The same command attaches; `tunelock cancel RUN` stops each of {runs}."
             )
         return "Interrupted. The same command continues from here."
-
-    def cancel(self, sparing: Collection[str] = ()) -> None:
-        """Stop the jobs in parallel, since each takes minutes. Raise any error only afterwards."""
-
-        def stop(member: Member) -> TunelockError | None:
-            try:
-                stop_run(member.run, "cancel", sparing=sparing)
-            except TunelockError as error:
-                return error
-            return None
-
-        for fault in filter(None, in_parallel(stop, self._active)):
-            raise fault
 
     def report(self) -> SweepReport:
         members = self._members if self._is_prepared else []
