@@ -4,6 +4,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.budget.conftest import meter  # noqa: F401 - a fixture
 from tests.support.browser import page  # noqa: F401 - a fixture
 from tests.support.prefect_api import delete_deployments
 

@@ -2,20 +2,25 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from html import unescape
 from pathlib import Path
 
 import pytest
 
 import tunelock
-from tests.support.prefect_api import artifacts_of, flow_runs
+from tests.support.direct import run_directly
+from tests.support.prefect_api import artifacts_of, flow_runs, set_state
 from tests.support.projects import STEPPER
 from tests.support.waiting import is_alive
 from tunelock.api import run_flow
+from tunelock.pipeline.advance import advance
 from tunelock.pipeline.loading import load_context
 from tunelock.pipeline.smoke import SmokeRun, remember_spec
 from tunelock.pipeline.smoke_spec import KnownSpec
-from tunelock.reports.smoke_history import History, SmokeResult
+from tunelock.reports.notifications import notify
+from tunelock.reports.smoke_history import History, SmokeResult, table_rows
 from tunelock.runs.options import Options
 from tunelock.store import open_store
 
@@ -72,7 +77,7 @@ def test_each_night_trains_and_a_failure_says_what_changed(project, night, webho
 
 def table_of(html):
     """The rows of the table of nights, in a report or an artifact."""
-    table = html.partition("What changed")[2].partition("</table>")[0]
+    table = html.partition("Date (UTC)")[2].partition("</table>")[0]
     rows = (re.findall(r"(?s)<td>(.*?)</td>", row) for row in table.split("<tr>")[1:])
     return [[unescape(re.sub("<.*?>", "", cell)) for cell in row] for row in rows]
 
@@ -177,6 +182,75 @@ def test_notify_comes_from_what_can_be_read_or_else_the_last_good_spec(project, 
     assert not [file for file in project.home.glob("nights/*") if "example.com" in file.read_text()]
 
 
+def test_a_night_that_had_no_store_recovers_under_its_own_name(project, night, webhook):
+    # Both the nights and the spec's own runs go to the home's store.
+    project.stepper().set({"notify": webhook.url, "targets.local": {}, "train.entri": "a"})
+    assert night("1").name == "Failed"
+    del project.values["train"]["entri"]
+    assert run_and_notify(project.set({})).status == "succeeded"
+    assert [title for title, _ in webhook.messages] == [f"The smoke test of {project.name} failed"]
+
+    project.set({"targets.local.store": str(project.store)})
+    report = night("2").result()
+    assert [title for title, _ in webhook.messages[1:]] == [f"{report.run} passes again"]
+
+    # A retry finds the spec broken, which is no news about a target that has passed.
+    project.spec.write_text("name: [")
+    assert (night("2").name, len(webhook.messages)) == ("Cached", 2)
+
+
+def run_and_notify(project):
+    report = run_directly(project.spec)
+    notify(load_context(project.spec), report, "a flow run")
+    return report
+
+
+def test_a_cancelled_night_stops_its_job_and_starts_no_further_target(project, webhook):
+    from tunelock.flows import smoke
+
+    project.stepper("none@0", "hold@1").set({"notify": webhook.url})
+    names = ["first", "second", "third"]
+    project.set({f"targets.{name}": {"store": str(project.root / name)} for name in names})
+
+    def cancel():
+        held = project.held()
+        set_state(flow_runs(project)[0], "CANCELLING")
+        return held
+
+    with ThreadPoolExecutor() as pool, tunelock.server():
+        cancelling = pool.submit(cancel)
+        state = smoke(str(project.spec), names, return_state=True)
+    assert (state.name, "was cancelled" in state.message) == ("Cancelled", True)
+    states = [run["state_name"] for run in flow_runs(project)]
+    assert states == ["Cancelled", "Completed", "Cancelled"]
+    assert not is_alive(cancelling.result()["pid"])
+    assert (project.starts(), webhook.messages) == ([0, 0], [])
+
+    # The report of a target that ended earlier has the later ones too.
+    (page,) = project.home.glob(f"reports/{project.name}-smoke-first-*.html")
+    for html in (page.read_text(), artifacts_of(flow_runs(project)[0])["nights"]["data"]):
+        assert re.findall("<h3>(first|second|third)</h3>", html) == names[:2]
+        tables = html.split("<h3>second</h3>")
+        assert [[row[1] for row in table_of(part)] for part in tables] == [
+            ["succeeded"],
+            ["cancelled"],
+        ]
+
+
+def test_a_paid_night_costs_what_its_jobs_were_billed_also_before_a_retry(project, meter):
+    project.script("print('trained')").set({"targets.local.backend": "metered"})
+    for seed, seconds in ((1, 600), (2, 1200)):
+        tonight = SmokeRun(str(project.set({"train.seed": seed}).spec), "local", "1")
+        tonight.open()
+        context = _without_waiting(tonight.context)
+        tonight.begin(advance(context).run)
+        list(meter.values())[-1].end("limit", seconds)
+        tonight.review(advance(replace(context, options=replace(context.options, automatic=True))))
+    (row,) = table_rows(tonight.history().recent("1"))
+    # Half an hour at $3.
+    assert (row.status, row.cost) == ("failed", "$1.50")
+
+
 def test_a_night_is_capped_and_never_overlaps_the_one_before(project, night):
     project.stepper("hold@1", "hold@1").set({"smoke.minutes": 60})
     abandoned = SmokeRun(str(project.spec), "local", "1")
@@ -191,9 +265,10 @@ def test_a_night_is_capped_and_never_overlaps_the_one_before(project, night):
     assert len(project.jobs()) == 2
 
 
-def test_a_night_whose_store_cannot_be_reached_is_told(project, night, webhook):
+def test_a_night_whose_store_cannot_be_reached_is_told_once(project, night, webhook, monkeypatch):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     project.stepper().set({"notify": webhook.url, "targets.local.store": "s3://nowhere/store"})
-    assert night("1").name == "Failed"
+    assert [night("1").name, night("1").name] == ["Failed", "Failed"]
     assert ["Cannot reach s3://nowhere" in text for _, text in webhook.messages] == [True]
 
 

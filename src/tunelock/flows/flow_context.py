@@ -43,6 +43,12 @@ def flow_context(
     context = replace(context, flow_run=flow_run.id)
     reporter, view = Reporter(context), View(context, renames)
     report, monitor = reporter.report, _Monitor(context, view, deadline)
+
+    def show_outcome() -> None:
+        with suppress(TunelockError):
+            report.remarks = review(report) if review else []
+        view.show_outcome(report)
+
     with ownership.owned(), secrets_from_blocks(context), events.listening(log_event):
         failure = None
         try:
@@ -56,14 +62,12 @@ def flow_context(
         except TerminationSignal:
             if monitor.has_stopped_job:
                 report.status = report.code = "cancelled"
-                view.show_outcome(report)
+                show_outcome()
             raise
         if monitor.is_overdue and report.status == "cancelled":
             report.status = report.code = "failed"
             report.error, report.hint = f"{report.run} ran out of time, and was stopped.", None
-        with suppress(TunelockError):
-            report.remarks = review(report) if review else []
-        view.show_outcome(report)
+        show_outcome()
         # A user at a terminal sees an input error there, and needs no notification.
         if report.status != "invalid" or review or deployment.id:
             notify(context, report, str(flow_run.id))

@@ -8,19 +8,20 @@ from uuid import UUID
 from prefect import State, get_client
 from prefect.runtime import flow_run
 
-from tunelock.errors import TunelockError
+from tunelock.errors import StoppedError, TunelockError
+from tunelock.flows import cancelling
 from tunelock.flows.flow_context import flow_context, log_event
 from tunelock.flows.markdown import ignoring_errors
 from tunelock.flows.ownership import owned
 from tunelock.flows.parameters import SpecText, Texts, masked_flow, name_of_spec
 from tunelock.flows.smoke_view import show_nights
-from tunelock.flows.states import failed_state, to_flow_state
+from tunelock.flows.states import cancelled_state, failed_state, to_flow_state
 from tunelock.flows.user_stages import Stages
 from tunelock.flows.view import emit_outcome
 from tunelock.job.masking import Masker
 from tunelock.orchestrator.secret_blocks import secrets_in_flow
 from tunelock.pipeline.loading import load_context
-from tunelock.pipeline.smoke import SmokeRun, record_failure
+from tunelock.pipeline.smoke import SmokeRun, complete_pages, record_failure
 from tunelock.pipeline.smoke_spec import KnownSpec, smoke_targets
 from tunelock.reports.notifications import notify_failed_night
 from tunelock.reports.smoke_history import NIGHT_FORMAT, SmokeResult
@@ -49,9 +50,11 @@ def smoke(
         except Exception:
             # Each target's night meets the same error, and records and notifies it.
             chosen = targets or known.targets()
-        states = {t: smoke_target(spec, t, night, return_state=True) for t in chosen}
-        nights = {t: _recent_nights(known, t, night, state) for t, state in states.items()}
-        show_nights(known.name(), nights)
+        states = _run_targets(spec, known, chosen, night)
+    if cancelling.is_cancelling():
+        stopped = (state for state in states.values() if state.is_cancelled())
+        ending = next(stopped, None) or cancelling.carry_out_cancel()
+        return cancelled_state(StoppedError(ending.message or ""), ending.name)  # type: ignore[return-value]
     failures: dict[str | None, list[str]] = {}
     for target, state in states.items():
         if not state.is_completed():
@@ -72,13 +75,45 @@ def smoke_target(spec: str, target: str, night: str) -> RunReport:
     except RunFailed:
         raise
     except Exception as error:
-        # Even a fault of tunelock's own must not silence the night.
-        report = _report_failure(known, target, night, error)
-        if not isinstance(error, TunelockError):
+        is_expected = isinstance(error, TunelockError)
+        if is_expected and (passed := _passed_run(known, target, night)):
+            # A retry with a broken spec changes nothing about a target that has passed.
+            report = _finish(passed)
+        else:
+            # Even a fault of tunelock's own must not silence the night.
+            report = _report_failure(known, target, night, error)
+        if not is_expected:
             raise
     if results := _stored_nights(known, target, night):
         show_nights(known.name(), {target: results})
     return report
+
+
+def _run_targets(
+    spec: str, known: KnownSpec, targets: list[str], night: str
+) -> dict[str, State[Any]]:
+    """Run the night on each target until it is cancelled, and show their recent nights."""
+    begun: list[str] = []
+    states: dict[str, State[Any]] = {}
+    try:
+        for target in dict.fromkeys(targets):
+            if cancelling.is_cancelling():
+                break
+            begun.append(target)
+            states[target] = smoke_target(spec, target, night, return_state=True)
+    finally:
+        nights = {t: _recent_nights(known, t, night, states.get(t)) for t in begun}
+        show_nights(known.name(), nights)
+        complete_pages(known, nights)
+    return states
+
+
+def _finish(run: str, deadline: float | None = None) -> RunReport:
+    """Take a stored run to its end, with the spec that it has kept."""
+    stored = load_context(run, Options(automatic=True))
+    with suppress(RunFailed), flow_context(stored, deadline=deadline) as (context, reporter):
+        Stages(context, reporter).evaluate()
+    return reporter.report
 
 
 def _run_night(smoke_run: SmokeRun) -> RunReport:
@@ -86,9 +121,7 @@ def _run_night(smoke_run: SmokeRun) -> RunReport:
         smoke_run.open()
         # A night whose flow died may have left its job running. Nights never overlap.
         for run, deadline in smoke_run.unfinished():
-            earlier = load_context(run, Options(automatic=True))
-            with suppress(RunFailed), flow_context(earlier, deadline=deadline) as entered:
-                Stages(*entered).evaluate()
+            _finish(run, deadline)
     except TunelockError:
         # Raised inside a flow context, it is reported and notified like any other failure.
         with flow_context(smoke_run.context, review=lambda _: []):
@@ -124,6 +157,12 @@ def _report_failure(known: KnownSpec, target: str, night: str, error: Exception)
     return report
 
 
+def _passed_run(known: KnownSpec, target: str, night: str) -> str | None:
+    """Return the run with which a target has passed in an earlier try of this night."""
+    last = _stored_nights(known, target, night)[-1:]
+    return last[0].run if last and last[0].night == night and last[0].has_passed else None
+
+
 def _stored_nights(known: KnownSpec, target: str, night: str) -> list[SmokeResult]:
     with suppress(TunelockError):
         if history := known.history(target):
@@ -132,13 +171,15 @@ def _stored_nights(known: KnownSpec, target: str, night: str) -> list[SmokeResul
 
 
 def _recent_nights(
-    known: KnownSpec, target: str, night: str, state: State[Any]
+    known: KnownSpec, target: str, night: str, state: State[Any] | None
 ) -> list[SmokeResult]:
     """Return a target's recent nights. If its store lacks tonight, the state stands in."""
     results = _stored_nights(known, target, night)
     if results and results[-1].night == night:
         return results
-    status = "succeeded" if state.is_completed() else "failed"
+    if state is None:
+        return [*results, SmokeResult(night=night)]
+    status = {"COMPLETED": "succeeded", "CANCELLED": "cancelled"}.get(state.type.name, "failed")
     return [*results, SmokeResult(night=night, status=status, error=state.message)]
 
 

@@ -1,8 +1,7 @@
 """Records each night of a target's smoke test, and compares it with the earlier nights."""
 
-import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from statistics import median
 
@@ -13,7 +12,14 @@ from tunelock.job.masking import Masker
 from tunelock.pipeline.loading import load_context
 from tunelock.pipeline.smoke_spec import KnownSpec, smoke_targets
 from tunelock.reports.html.file import write_page
-from tunelock.reports.smoke_history import RECENT_NIGHTS, History, SmokeResult, with_outcome
+from tunelock.reports.smoke_history import (
+    RECENT_NIGHTS,
+    History,
+    SmokeResult,
+    keep_other_nights,
+    smoke_name,
+    with_outcome,
+)
 from tunelock.runs.context import Context
 from tunelock.runs.options import Options, format_overrides
 from tunelock.runs.report import RunReport
@@ -33,7 +39,7 @@ class SmokeRun:
         whole = load_context(spec, Options(target)).spec
         self._known = KnownSpec(spec)
         self.settings = smoke = whole.smoke or Smoke()
-        name = re.sub(r"[^\w.-]", "-", f"{whole.name[:36]}-smoke-{target[:20]}", flags=re.ASCII)
+        name = smoke_name(whole.name, target)
         changed: dict[str, object] = {"name": name, f"train.env.{SMOKE_RUN_VARIABLE}": night}
         # A night's few steps must not replace the model that the spec has published.
         changed["publish"] = None
@@ -151,9 +157,20 @@ def record_failure(history: History, night: str, report: RunReport) -> None:
     tonight = history.find(night) or SmokeResult(night=night)
     if tonight.status is None:
         report = report.model_copy(update={"run": tonight.run})
-    # A retry with a broken spec changes nothing about a target that has passed.
     if not tonight.has_passed:
         history.write(_ended(tonight, report))
+
+
+def complete_pages(known: KnownSpec, nights: Mapping[str, Sequence[SmokeResult]]) -> None:
+    """Add the other targets' nights to the HTML report of each of tonight's runs."""
+    for target, results in nights.items():
+        others = {name: each for name, each in nights.items() if name != target}
+        with suppress(TunelockError):
+            history, tonight = known.history(target), results[-1]
+            run = Run(history.store, tonight.run) if history and tonight.run else None
+            if others and run and run.record:
+                keep_other_nights(run, others)
+                write_page(run)
 
 
 def _restarted(night: SmokeResult, run: str | None) -> SmokeResult:

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from urllib.parse import quote
@@ -12,7 +13,7 @@ from tunelock.evaluation.formatting import verdict_lines
 from tunelock.hashing import digest_value
 from tunelock.home import home
 from tunelock.job.description import SMOKE_RUN_VARIABLE
-from tunelock.reports.smoke_history import History
+from tunelock.reports.smoke_history import History, smoke_name
 from tunelock.runs import events, formatting
 from tunelock.runs.context import Context
 from tunelock.runs.report import RunReport
@@ -37,15 +38,15 @@ def notify(context: Context, report: RunReport, flow_run: str) -> None:
     settings, name = context.spec.notify, context.spec.name
     if settings is None or report.is_pending or report.status in ("cancelled", "interrupted"):
         return
-    occasion: NotifyOn | None = _occasion_of(report)
     outcome = [report.run, report.attempts, report.status, report.evaluation and report.error]
     outcome.append(None if report.attempts else flow_run)
-    if night := context.spec.train.env.get(SMOKE_RUN_VARIABLE):
-        # A retry of a night has another attempt or another run, and the same failure is no news.
-        outcome = [night, occasion]
-    # With the store down, a message that may be a repeat is better than none.
+    stores = []
     with suppress(TunelockError):
-        occasion = _claim_outcome(context.store, name, outcome, report, settings)
+        stores.append(context.store)
+    if night := context.spec.train.env.get(SMOKE_RUN_VARIABLE):
+        occasion = _claim_night(stores, name, night, report, settings)
+    else:
+        occasion = _claim_outcome(stores, name, outcome, report, settings)
     if occasion and occasion in settings.on:
         headline = "is over its budget" if report.status == "over_budget" else _HEADLINES[occasion]
         _send_to_all(settings, f"{report.run or name} {headline}", report)
@@ -58,16 +59,16 @@ def notify_failed_night(
 
     Targets that fail with the same error share it, and a retry sends none.
     """
-    here = open_store(str(home() / "store"))
-    store, runs = (history.store, history.name) if history else (here, name)
-    outcome = [night, "failure", *([] if history else [target])]
-    is_new = True
+    stores, runs = ([history.store], history.name) if history else ([], smoke_name(name, target))
+    is_new = _claim_night(stores, runs, night, report, settings) is not None
     with suppress(TunelockError):
-        is_new = _claim_outcome(store, runs, outcome, report, settings) is not None
-    with suppress(TunelockError):
-        is_new = is_new and _claim(here, name, [night, report.error])
+        is_new = is_new and _claim(_home_store(), name, [night, report.error])
     if is_new and "failure" in settings.on:
         _send_to_all(settings, f"The smoke test of {name} failed", report)
+
+
+def _home_store() -> Store:
+    return open_store(str(home() / "store"))
 
 
 def _occasion_of(report: RunReport) -> NotifyOn:
@@ -82,14 +83,29 @@ def _claim(store: Store, name: str, outcome: Sequence[object]) -> bool:
     return store.create(path, os.urandom(8).hex().encode())
 
 
+def _claim_night(
+    stores: list[Store], name: str, night: str, report: RunReport, settings: Notify
+) -> NotifyOn | None:
+    """Claim a night's outcome, also in the home: its own store may be unknown or down."""
+    distinct = {store.url: store for store in (*stores, _home_store())}
+    # A retry has another attempt or another run, and the same failure is no news.
+    outcome = [night, _occasion_of(report)]
+    return _claim_outcome([*distinct.values()], name, outcome, report, settings)
+
+
 def _claim_outcome(
-    store: Store, name: str, outcome: Sequence[object], report: RunReport, settings: Notify
+    stores: list[Store], name: str, outcome: Sequence[object], report: RunReport, settings: Notify
 ) -> NotifyOn | None:
     """Record an outcome as this name's last, and return its occasion. None if it is not new."""
-    if not _claim(store, name, outcome):
-        return None
-    last = peek_record(store, paths.notice(name, "last")) or {}
-    write_record(store, paths.notice(name, "last"), {"exit_code": report.exit_code})
+    path, earlier = paths.notice(name, "last"), []
+    for store in stores:
+        # With the store down, a message that may be a repeat is better than none.
+        with suppress(TunelockError):
+            if not _claim(store, name, outcome):
+                return None
+            earlier.append(peek_record(store, path) or {})
+            write_record(store, path, {"exit_code": report.exit_code, "at": time.time()})
+    last = max(earlier, key=lambda record: record.get("at", 0), default={})
     has_recovered = not report.exit_code and last.get("exit_code")
     return "recovery" if has_recovered and "recovery" in settings.on else _occasion_of(report)
 

@@ -1,6 +1,7 @@
 """The stored results of a target's nightly smoke runs, and the table that shows them."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -168,10 +169,34 @@ def with_outcome(result: SmokeResult, status: str, verdict: Verdict | None) -> S
     )
 
 
+def smoke_name(name: str, target: str) -> str:
+    """Return the name of a spec's smoke runs on a target."""
+    return re.sub(r"[^\w.-]", "-", f"{name[:36]}-smoke-{target[:20]}", flags=re.ASCII)
+
+
 def night_of(run: Run) -> str | None:
     """Return the night of a smoke run, or None for any other run."""
     night = run.record.get("inputs", {}).get("train", {}).get("env", {}).get(SMOKE_RUN_VARIABLE)
     return str(night) if night else None
+
+
+def keep_other_nights(run: Run, others: Mapping[str, Sequence[SmokeResult]]) -> None:
+    """Copy other targets' nights to a smoke run, so that its HTML report needs no other store."""
+    targets = [
+        {"target": target, "nights": [{**each.to_json(), "night": each.night} for each in results]}
+        for target, results in others.items()
+    ]
+    write_record(run.store, run.paths.other_nights, {"targets": targets})
+
+
+def nights_by_target(run: Run, target: str) -> dict[str, list[SmokeResult]]:
+    """Return a smoke run's history up to its night, on its own target and then on the others."""
+    if (night := night_of(run)) is None:
+        return {}
+    found = {target: History(run.store, run.name).recent(night)}
+    for other in (peek_record(run.store, run.paths.other_nights) or {}).get("targets", []):
+        found[other["target"]] = [SmokeResult.from_json(each) for each in other["nights"]]
+    return {name: results for name, results in found.items() if results}
 
 
 def table_rows(results: Sequence[SmokeResult]) -> list[Row]:

@@ -118,6 +118,11 @@ class Run:
         return f"{self.prefix}/report.json"
 
     @property
+    def other_nights(self) -> str:
+        """For a smoke run: a copy of the other targets' recent nights, for its HTML report."""
+        return f"{self.prefix}/other-nights.json"
+
+    @property
     def ledger(self) -> str:
         """What the run's jobs have reserved and were billed, unless a sweep pays for them."""
         return f"{self.prefix}/ledger"

@@ -11,7 +11,7 @@ from tunelock.evaluation.verdict import Verdict
 from tunelock.reports.curves import read_curves
 from tunelock.reports.html.suites import ShownSuite
 from tunelock.reports.smoke_chart import draw_nights
-from tunelock.reports.smoke_history import HEADINGS, History, night_of, table_rows
+from tunelock.reports.smoke_history import HEADINGS, nights_by_target, table_rows
 from tunelock.reports.summary import detail
 from tunelock.runs import formatting
 from tunelock.runs.references import read_listing
@@ -65,22 +65,23 @@ def content(run: Run) -> dict[str, Any]:
         "source": read_listing(run.store, staged.get("source", {}).get("tree")),
         "outputs": _outputs(run, last),
         "timelines": timelines,
-        "nights": _nights(run),
+        "nights": _nights(run, spec.get("target", "local")),
     }
 
 
-def _nights(run: Run) -> Record | None:
-    """Return a smoke run's history up to its own night."""
-    night = night_of(run)
-    results = History(run.store, run.name).recent(night) if night else []
-    if not results:
-        return None
-    return {
-        "remarks": results[-1].remarks if results[-1].run == run.id else [],
-        "chart": Markup(draw_nights(results)),
-        "headings": HEADINGS,
-        "rows": table_rows(results),
-    }
+def _nights(run: Run, target: str) -> list[Record]:
+    """Return a smoke run's history on each target."""
+    return [
+        {
+            "target": name,
+            # After a retry with other inputs, they are about the run that has replaced this one.
+            "remarks": [] if run.id in results[-1].replaced_runs else results[-1].remarks,
+            "chart": Markup(draw_nights(results)),
+            "headings": HEADINGS,
+            "rows": table_rows(results),
+        }
+        for name, results in nights_by_target(run, target).items()
+    ]
 
 
 def _training_seconds(timeline: list[Record]) -> float:

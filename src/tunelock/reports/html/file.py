@@ -67,7 +67,7 @@ def _stamp(run: Run) -> str:
     last = run.training.paths(run.training.count())
     records = [run.paths.report, run.paths.request, last.result, last.ending, last.platform]
     if night := night_of(run):
-        records.append(History(run.store, run.name).path(night))
+        records += [History(run.store, run.name).path(night), run.paths.other_nights]
     contents = [(run.store.read(path) or b"").decode(errors="replace") for path in records]
     evaluations = run.store.children(run.paths.evaluations)
     return digest_value(
