@@ -9,7 +9,10 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+import tunelock
+from tests.flows.test_flow import EDGES, edges_of
 from tests.support.browser import photograph
+from tests.support.direct import run_directly
 from tests.support.graded import graded
 from tests.support.prefect_api import artifacts_of, ask, logs_of, task_runs
 from tests.support.waiting import is_alive, until
@@ -33,7 +36,7 @@ class Ui:
         page.locator("input[type=password]").fill(Path(served["auth_file"]).read_text())
         page.keyboard.press("Enter")
 
-    def submit(self, *overrides, name=None):
+    def submit(self, *overrides, name=None, resume_from=None, refresh=False):
         """Start a run from the deployment's form, and return its flow run."""
         page = self.page
         page.get_by_role("link", name="Deployments").first.click()
@@ -46,6 +49,10 @@ class Ui:
             expect(form.get_by_text(field).first).to_be_visible()
         if name:
             page.get_by_role("textbox", name="Run Name").fill(name)
+        if refresh:
+            form.get_by_role("switch", name="refresh").click()
+        if resume_from:
+            form.get_by_role("textbox", name="resume_from").fill(resume_from)
         for number, override in enumerate(overrides):
             page.get_by_role("button", name="Add item").first.click()
             # The spec and the target come first.
@@ -120,37 +127,26 @@ def states_of_tasks(flow_run, count):
 
 
 def test_a_run_is_started_watched_and_cancelled(project, serve, page):
-    project.stepper("crash@5", "none@0", "hold@3").set({"evaluate.metric": "score"})
+    project.stepper("hold@3").set({"smoke": {"cron": "0 3 1 1 *", "timezone": "Asia/Tokyo"}})
     ui = Ui(page, project, serve)
+    (nightly,) = ask(f"deployments/name/smoke/{project.name}", method="GET")["schedules"]
+    assert (nightly["active"], nightly["schedule"]["timezone"]) == (True, "Asia/Tokyo")
 
-    finished = ui.submit("train.args.steps=40")
-    reached(finished, "Completed")
-    tasks = task_runs(finished, 7)
-    ui.open(finished, "Task Runs")
-    expect(page.get_by_text(re.compile(f"{project.name}-[0-9a-f]{{12}}")).first).to_be_visible()
-    for name in tasks:
-        expect(page.get_by_role("link", name=name).first).to_be_visible()
-    page.get_by_role("tab", name="Artifacts").click()
-    for name in ("summary", "verdict", "loss", "training"):
-        expect(page.get_by_text(f"{project.name}-{name}").first).to_be_visible()
-    page.get_by_text(f"{project.name}-loss").first.click()
-    expect(page.locator("img[src^='data:image/svg']").last).to_be_visible()
-    photograph(page, "curve")
-
-    running = ui.submit("train.args.steps=50", "train.args.pause=0.2", "", name="second-try")
+    running = ui.submit("train.args.pause=0.2", "", name="second-try")
     held = project.held()
     until(lambda: "training" in artifacts_of(running), "the bar")
     ui.cancel(running)
     reached(running, "Cancelled", "has stopped")
     assert not is_alive(held["pid"])
     assert not is_alive(held["worker"])
-    assert project.cli("show", project.name, "--json").json["status"] == "cancelled"
+    assert tunelock.Handle(project.name).status() == "cancelled"
     clean_log(running, "has stopped")
     assert states_of_tasks(running, 5)["wait for job"] == "Cancelled"
     bar = artifacts_of(running)["training"]["description"]
     assert re.match("Training: (last seen|stopped)(?!.*left)", bar)
     assert current(running)["name"] == "second-try"
-    ui.open(running, "Logs")
+    page.get_by_role("tab", name="Logs").click()
+    expect(page.get_by_role("tabpanel").get_by_text("step 3/6").first).to_be_visible()
     photograph(page, "cancelled")
 
 
@@ -172,6 +168,14 @@ def test_a_real_model_has_a_summary_and_its_repeat_is_cached(project, serve, pag
     loading = ast.parse(page.locator("pre code").inner_text())
     assert loading.body[-1].value.args[0].value == report["output_dir"]
     assert "passed" in ui.read_artifact(first, "verdict")
+    assert ui.read_artifact(first, "loss") == ""
+    expect(page.get_by_role("img", name="The loss by step")).to_have_js_property(
+        "naturalWidth", 640
+    )
+    ui.open(first, "Task Runs")
+    expect(page.get_by_text(report["run"]).first).to_be_visible()
+    for name in EDGES:
+        expect(page.get_by_role("link", name=name).first).to_be_visible()
     for work in ("training", "evaluation"):
         assert artifacts_of(first)[work]["data"] == 100
     ui.open(first, "Artifacts")
@@ -217,6 +221,21 @@ def test_failures_end_cleanly_and_a_retry_clears_them(project, serve, page):
 
 
 @pytest.mark.chaos
+def test_the_form_resumes_from_a_checkpoint_and_refreshes_a_pin(project, serve, page, hub):
+    before = hub.commit("acme/model", {"config.json": "{}"})
+    failed = run_directly(project.stepper("oom@3").set({"model": "acme/model"}).spec).run
+    after = hub.commit("acme/model", {"config.json": '{"new": true}'})
+    ui = Ui(page, project, serve)
+    resumed = ui.submit("train.args.steps=4", resume_from=failed)
+    reached(resumed, "Completed")
+    refreshed = ui.submit("train.args.steps=4", refresh=True)
+    reached(refreshed, "Completed")
+    assert project.starts() == [0, 2, 0]
+    for flow_run, commit in ((resumed, before), (refreshed, after)):
+        assert commit in project.cli("show", current(flow_run)["name"], "--json").out
+
+
+@pytest.mark.chaos
 def test_a_job_outlives_serve_and_one_of_two_flow_runs(project, serve, page):
     graded(project)
     hold = project.control / "hold-30"
@@ -245,4 +264,5 @@ def test_a_job_outlives_serve_and_one_of_two_flow_runs(project, serve, page):
     hold.unlink()
     ui.shows_state(joined, "Attached")
     assert states_of_tasks(joined, 7)["wait for job"] == "Attached"
+    assert edges_of(task_runs(joined, 7)) == EDGES
     assert (project.notes("trained"), artifacts_of(joined)["evaluation"]["data"]) == ([30], 100)

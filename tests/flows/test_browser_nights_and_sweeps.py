@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from tests.flows.test_browser import Ui
 from tests.support.browser import photograph
 from tests.support.graded import graded
-from tests.support.prefect_api import artifacts_of, ask, state_of
+from tests.support.prefect_api import artifacts_of, start, state_of
 from tests.support.projects import STEPPER
 from tests.support.waiting import until
 
@@ -21,11 +21,6 @@ CUT_OFF = """table => {
         if (right > box.getBoundingClientRect().right + 1)
             return box.outerHTML.slice(0, 200);
 }"""
-
-
-def start(deployment, **parameters):
-    found = ask(f"deployments/name/{deployment}", method="GET")
-    return ask(f"deployments/{found['id']}/create_flow_run", {"parameters": parameters})
 
 
 def open_artifact(ui, flow_run, key):
@@ -74,10 +69,9 @@ def test_a_failed_night_shows_its_history_and_its_retry_uses_the_mended_script(
     assert (len(local), local[0][1:3]) == (11, ["succeeded", "0.75"])
     assert local[6] == ["2025/01/14 03:00", "gate failed", "0.55", "4 s", "trl: 1.19.0 -> 1.20.0"]
     assert [row[1] for row in other] == ["failed"]
-    open_artifact(ui, night, f"{project.name}-chart-local")
-    chart = page.locator("img[src^='data:image/svg']").last
+    chart = page.get_by_role("img", name="The recent nights on local")
     expect(chart).to_have_js_property("naturalWidth", 580)
-    photograph(page, "nights-chart")
+    expect(page.get_by_role("main")).not_to_contain_text("base64")
 
     project.write("train.py", STEPPER.read_text())
     ui.retry(night)
@@ -97,7 +91,9 @@ def test_a_failed_night_shows_its_history_and_its_retry_uses_the_mended_script(
     expect(page.get_by_text(re.compile(rf"^{project.name}-\d{{8}}")).first).to_be_visible()
     photograph(page, "night-typo")
     open_artifact(ui, broken, f"{project.name}-nights")
-    assert "not valid YAML" in whole_table(page, "Date (UTC)")[0][-1]
+    for index in (0, 1):
+        tonight = whole_table(page, "Date (UTC)", index)[0]
+        assert (tonight[1], "not valid YAML" in " ".join(tonight[-1].split())) == ("invalid", True)
     photograph(page, "nights-typo")
     assert [title for title, _ in webhook.messages[2:]] == [
         f"The smoke test of {project.name} failed"
@@ -105,7 +101,8 @@ def test_a_failed_night_shows_its_history_and_its_retry_uses_the_mended_script(
 
     page.goto(report.as_uri())
     assert len(whole_table(page, "Date (UTC)")) == 11
-    expect(page.get_by_role("img", name="The recent nights")).to_be_visible()
+    assert [row[1] for row in whole_table(page, "Date (UTC)", 1)] == ["succeeded"]
+    expect(page.get_by_role("img", name="The recent nights")).to_have_count(2)
     photograph(page, "nights-report")
 
 

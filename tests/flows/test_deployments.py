@@ -1,13 +1,26 @@
 """Deployments under a real `serve` and a real worker."""
 
+import json
+import os
+import re
 import signal
 from pathlib import Path
 
 import pytest
+import yaml
 
 import tunelock
+from tests.support.direct import run_directly
 from tests.support.graded import graded
-from tests.support.prefect_api import ask, delete_deployments, flow_runs, set_state, state_of
+from tests.support.prefect_api import (
+    artifacts_of,
+    ask,
+    delete_deployments,
+    flow_runs,
+    logs_of,
+    set_state,
+    state_of,
+)
 from tests.support.waiting import is_alive, until
 from tunelock.job import processes
 from tunelock.orchestrator.home_server import HomeServer
@@ -22,6 +35,7 @@ def start(deployment, **parameters):
         return {"id": str(run_deployment(deployment, parameters=parameters, timeout=0).id)}
 
 
+@pytest.mark.chaos
 def test_a_schedule_fires_twice_and_trains_twice(project, serve):
     project.stepper().set({"smoke": {"cron": "* * * * * */6", "timezone": "Asia/Tokyo"}})
     serve()
@@ -56,6 +70,17 @@ def test_restarting_serve_stops_no_job_and_no_schedule_and_a_retry_attaches(proj
     assert (project.starts(), len(project.jobs())) == ([0], 1)
 
 
+def test_the_workers_file_names_every_flow_and_only_its_parameters():
+    from prefect.flows import load_flow_from_entrypoint
+
+    deployments = yaml.safe_load(PREFECT_YAML.read_text())["deployments"]
+    flows = [load_flow_from_entrypoint(each["entrypoint"]) for each in deployments]
+    assert {flow.name for flow in flows} == {"train", "evaluate", "sweep", "smoke", "reconcile"}
+    for flow, deployment in zip(flows, deployments, strict=True):
+        assert deployment.get("parameters", {}).keys() <= flow.parameters.properties.keys()
+
+
+@pytest.mark.chaos
 def test_a_killed_workers_run_is_finished_by_reconcile(project, s3, bucket):
     project.stepper("hold@3").set({"targets.local.store": f"s3://{bucket}/store"})
     for file in project.folder.iterdir():
@@ -111,6 +136,10 @@ def test_a_served_sweep_is_cancelled_with_its_jobs_and_a_run_is_judged(project, 
     set_state(sweep, "CANCELLING")
     until(lambda: not any(map(processes.workers, project.jobs())), "both jobs to stop")
     until(lambda: state_of(sweep) == "CANCELLED", "the cancel")
+    until(lambda: "has stopped" in flow_runs(project)[0]["state"]["message"], "its message")
+    shown = artifacts_of(sweep)
+    assert shown["progress"]["description"] == "0 of 2 runs ended"
+    assert shown["comparison"]["data"].count("<td>cancelled</td>") == 2
 
     for hold in holds:
         hold.unlink()
@@ -118,3 +147,43 @@ def test_a_served_sweep_is_cancelled_with_its_jobs_and_a_run_is_judged(project, 
         flow_run = start(f"{flow}/{project.name}", **parameters)
         until(lambda flow_run=flow_run: state_of(flow_run) == "COMPLETED", f"the {flow} flow")
     assert sorted(project.notes("judged")) == [2, 20, 30]
+
+
+@pytest.mark.chaos
+@pytest.mark.parametrize("is_stuck", [False, True])
+def test_a_served_night_is_cancelled_with_its_subflow_and_its_job(project, serve, is_stuck):
+    project.stepper("hold@1")
+    serve()
+    night = start(f"smoke/{project.name}")
+    held = project.held()
+    if is_stuck:
+        # The runner kills a flow that does not end, and its hook then does the rest.
+        lock = Path(flow_runs(project)[0]["labels"]["tunelock.lock"])
+        os.kill(int(lock.name.partition("-")[0]), signal.SIGSTOP)
+    set_state(night, "CANCELLING")
+
+    def says_that_its_job_stopped(flow_run):
+        words = re.search("has stopped|was cancelled", flow_run["state"]["message"] or "")
+        return flow_run["state_name"] == "Cancelled" and words
+
+    until(lambda: len([*filter(says_that_its_job_stopped, flow_runs(project))]) == 2, "both states")
+    assert (is_alive(held["pid"]), project.starts()) == (False, [0])
+    if not is_stuck:
+        assert "<td>cancelled</td>" in artifacts_of(night)["nights"]["data"]
+
+
+@pytest.mark.chaos
+def test_serve_attaches_to_its_own_live_job_and_not_to_a_colleagues(project, serve):
+    project.stepper("hold@1", "hold@1")
+    mine, theirs = (
+        run_directly(project.spec, {"train.seed": seed}, wait=False, alongside=True).run
+        for seed in (1, 2)
+    )
+    project.held(2)
+    record = project.store / "runs" / theirs / "run.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"home": "a-colleagues"}))
+    serve()
+    (reconcile,) = flow_runs(project)
+    until(lambda: f"Nobody waits for {theirs}" in str(logs_of(reconcile)), "the pass")
+    named = ask("flow_runs/filter", {"flow_runs": {"name": {"any_": [mine, theirs]}}})
+    assert [flow_run["name"] for flow_run in named] == [mine]

@@ -180,6 +180,34 @@ def test_a_cancel_in_prefect_stops_the_job_of_the_last_command_that_waits(projec
     assert (state_of(flow_run), is_alive(held["pid"])) == ("CANCELLED", False)
 
 
+def waits_for_an_evaluation(flow_run):
+    return "/evaluations/" in flow_run["labels"].get("tunelock.work", "")
+
+
+@pytest.mark.chaos
+def test_a_sweep_and_a_run_spare_the_evaluation_that_both_wait_for(project):
+    graded(project).write("judge.py", HELD_SCORER)
+    sweep = project.start("sweep", "spec.yaml", "train.args.skill=30", "--json")
+    (scorer,) = until(lambda: project.notes("judging"), "the evaluation")
+
+    def join():
+        count = len(flow_runs(project))
+        command = project.start("run", "spec.yaml", "--json")
+        until(lambda: [*filter(waits_for_an_evaluation, flow_runs(project))][count:], "the run")
+        return command
+
+    def detach(command, index):
+        set_state(flow_runs(project)[index], "CANCELLING")
+        assert "goes on, since another flow run waits" in project.finish(command).json["error"]
+        assert (flow_runs(project)[index]["state_name"], is_alive(scorer)) == ("Detached", True)
+
+    detach(join(), 1)
+    last = join()
+    detach(sweep, 0)
+    set_state(flow_runs(project)[-1], "CANCELLING")
+    assert (project.finish(last).json["status"], is_alive(scorer)) == ("cancelled", False)
+
+
 @pytest.mark.chaos
 def test_a_cancel_spares_only_the_job_that_another_flow_run_waits_for(project):
     graded(project).write("judge.py", HELD_SCORER)
@@ -188,7 +216,7 @@ def test_a_cancel_spares_only_the_job_that_another_flow_run_waits_for(project):
         args = f'evaluate.args=["{{model_dir}}", "{count}"]'
         commands.append(project.start("run", "spec.yaml", "--set", args, "--json"))
         until(lambda count=count: len(project.notes("judging")) == count, "the evaluation")
-    until(lambda: all("evaluations" in run["labels"]["tunelock.work"] for run in flow_runs(project)))
+    until(lambda: all(map(waits_for_an_evaluation, flow_runs(project))))
     set_state(flow_runs(project)[0], "CANCELLING")
     assert project.finish(commands[0]).json["status"] == "cancelled"
     assert list(map(is_alive, project.notes("judging"))) == [False, True]

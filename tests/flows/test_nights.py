@@ -265,8 +265,7 @@ def test_a_night_is_capped_and_never_overlaps_the_one_before(project, night):
     assert len(project.jobs()) == 2
 
 
-def test_a_night_whose_store_cannot_be_reached_is_told_once(project, night, webhook, monkeypatch):
-    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+def test_a_night_whose_store_cannot_be_reached_is_told_once(project, night, webhook):
     project.stepper().set({"notify": webhook.url, "targets.local.store": "s3://nowhere/store"})
     assert [night("1").name, night("1").name] == ["Failed", "Failed"]
     assert ["Cannot reach s3://nowhere" in text for _, text in webhook.messages] == [True]

@@ -5,14 +5,29 @@ import os
 import signal
 import stat
 import time
+from contextlib import suppress
 
 import httpx
 import pytest
 
 from tests.support.prefect_api import flow_runs
 from tests.support.waiting import is_alive, until
+from tunelock.errors import TunelockError
 from tunelock.orchestrator.home_server import HomeServer
 from tunelock.orchestrator.server_process import retry_on_503
+
+EMPTY_APP = """
+def create_app(final):
+    async def app(scope, receive, send):
+        while scope["type"] == "lifespan":
+            kind = (await receive())["type"]
+            await send({"type": f"{kind}.complete"})
+            if kind == "lifespan.shutdown":
+                return
+        await send({"type": "http.response.start", "status": 200, "headers": []})
+        await send({"type": "http.response.body"})
+    return app
+"""
 
 
 @pytest.fixture
@@ -36,6 +51,34 @@ def test_it_listens_on_loopback_and_wants_the_auth_string(project):
     assert settings["server"]["analytics_enabled"] is False
 
 
+def test_it_stays_while_leased_comes_back_after_a_kill_and_ends_when_idle(project, monkeypatch):
+    # Prefect's own app takes seconds to start, and the slow test below has it.
+    project.write("prefect/__init__.py", "")
+    project.write("prefect/server/api/server.py", EMPTY_APP)
+    monkeypatch.setenv("PYTHONPATH", str(project.folder))
+    monkeypatch.setenv("TUNELOCK_SERVER_IDLE_SECONDS", "0")
+    server = HomeServer(project.control)
+
+    def pid():
+        with suppress(OSError, ValueError):
+            return int(server.pid_file.read_text())
+
+    with server.leased():
+        first, url = pid(), server.url
+        with pytest.raises(TunelockError, match="in use"):
+            server.stop()
+        time.sleep(1.5)  # Longer than the interval at which an idle server would notice.
+        assert is_alive(first)
+        os.kill(first, signal.SIGKILL)
+        second = until(lambda: (now := pid()) != first and now, "a new server")
+        assert httpx.get(url, trust_env=False, timeout=60).status_code == 200
+    until(lambda: not is_alive(second), "the idle server to end")
+
+    monkeypatch.delenv("TUNELOCK_SERVER_IDLE_SECONDS")
+    assert [server.start(), server.stop(), server.stop()] == [True, True, False]
+
+
+@pytest.mark.chaos
 def test_it_outlasts_a_flow_and_a_kill_and_then_ends_when_idle(project, own_server):
     project.environment["TUNELOCK_SERVER_IDLE_SECONDS"] = "0"
     commands = [project.stepper("hold@1").start("run", "spec.yaml"), project.start("ui")]

@@ -1,22 +1,37 @@
 """Reading back what a real Prefect server has recorded."""
 
+import time
+from functools import cache
+
 import httpx
 
 from tests.support.waiting import until
 from tunelock.file_locks import is_held
 from tunelock.orchestrator.home_server import HomeServer
 
+_REPEAT_SECONDS = 0.15
+_asked_at = {}
+
+
+@cache
+def _client():
+    return httpx.Client(trust_env=False, timeout=60, headers={"Connection": "close"})
+
 
 def ask(route, body=None, server=None, method="POST"):
     server = server or HomeServer()
     url, auth = f"{server.url}/api/{route}", tuple(server.auth.split(":"))
+    # A test that polls would otherwise keep the server busier than its flows do.
+    question = f"{url} {body}"
+    time.sleep(max(_asked_at.get(question, 0) + _REPEAT_SECONDS - time.monotonic(), 0))
 
     def answered():
-        reply = httpx.request(method, url, json=body or {}, auth=auth, trust_env=False, timeout=60)
+        reply = _client().request(method, url, json=body or {}, auth=auth)
         # SQLite is busy for a moment.
         return reply.status_code != 503 and reply.raise_for_status()
 
     reply = until(answered, "the Prefect server")
+    _asked_at[question] = time.monotonic()
     return reply.json() if reply.content else None
 
 
@@ -38,6 +53,12 @@ def set_state(flow_run, kind):
 def state_of(flow_run):
     found = ask("flow_runs/filter", {"flow_runs": {"id": {"any_": [flow_run["id"]]}}})
     return found[0]["state_type"]
+
+
+def start(deployment, **parameters):
+    """Start a flow run of a deployment, as its form does."""
+    found = ask(f"deployments/name/{deployment}", method="GET")
+    return ask(f"deployments/{found['id']}/create_flow_run", {"parameters": parameters})
 
 
 def delete_deployments():

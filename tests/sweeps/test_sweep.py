@@ -67,6 +67,7 @@ def test_a_sweep_stops_when_its_first_runs_and_its_last_fail_alike_before_any_st
     assert (report.exit_code, len(project.jobs())) == (1, 3)
     assert "did not start 2 of 5 runs" in report.error
     (flow_run,) = flow_runs(project)
+    assert flow_run["name"] == f"{project.name}-sweep"
     bar = artifacts_of(flow_run)["progress"]
     assert (bar["data"], bar["description"]) == (60, "3 of 5 runs ended (3 failed)")
     assert "train.args.rate=5" in task_runs(flow_run, 4)

@@ -28,7 +28,7 @@ class StatefulTask(Task[Parameters, Result]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if "wait_for" in kwargs:
             kwargs["wait_for"] = list(map(_as_input, kwargs["wait_for"]))
-        state = super().__call__(*map(_as_input, args), **kwargs)  # type: ignore[call-overload]
+        state = super().__call__(*map(_as_input, args), **kwargs)
         if kwargs.get("return_state") or not isinstance(state, State):
             return state
         value = state.data.result  # type: ignore[union-attr]
