@@ -161,12 +161,8 @@ def test_a_served_night_is_cancelled_with_its_subflow_and_its_job(project, serve
         lock = Path(flow_runs(project)[0]["labels"]["tunelock.lock"])
         os.kill(int(lock.name.partition("-")[0]), signal.SIGSTOP)
     set_state(night, "CANCELLING")
-
-    def says_that_its_job_stopped(flow_run):
-        words = re.search("has stopped|was cancelled", flow_run["state"]["message"] or "")
-        return flow_run["state_name"] == "Cancelled" and words
-
-    until(lambda: len([*filter(says_that_its_job_stopped, flow_runs(project))]) == 2, "both states")
+    until(lambda: [run["state_name"] for run in flow_runs(project)] == ["Cancelled"] * 2, "the end")
+    assert re.search("has stopped|was cancelled", flow_runs(project)[1]["state"]["message"])
     assert (is_alive(held["pid"]), project.starts()) == (False, [0])
     if not is_stuck:
         assert "<td>cancelled</td>" in artifacts_of(night)["nights"]["data"]

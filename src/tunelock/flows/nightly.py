@@ -122,6 +122,8 @@ def _run_night(smoke_run: SmokeRun) -> RunReport:
         # A night whose flow died may have left its job running. Nights never overlap.
         for run, deadline in smoke_run.unfinished():
             _finish(run, deadline)
+            if cancelling.is_cancelling():
+                raise StoppedError("The flow run was cancelled.")
     except TunelockError:
         # Raised inside a flow context, it is reported and notified like any other failure.
         with flow_context(smoke_run.context, review=lambda _: []):
