@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from tunelock.backends.expiry import AWS_SESSION, check_aws_keys
 from tunelock.backends.pricing import Price
 from tunelock.errors import InputError, TransientError
 from tunelock.findings import Finding, FindingState
@@ -135,6 +136,13 @@ class Checks:
         `run_account_checks` turns a function for each question into these findings.
         """
         return []
+
+    def check_expiry(self, job: Job) -> Iterable[Finding]:
+        """Compare the expiry of the job's credentials with its time limit, before each submit.
+
+        By default they are the temporary AWS keys under its `secrets`, if it has any.
+        """
+        return check_aws_keys(job) if AWS_SESSION in job.secrets else []
 
 
 Check = Callable[[], Finding]

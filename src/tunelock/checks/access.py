@@ -1,9 +1,11 @@
 """Checks the job's logins: to the cloud account, to the Hub and to Weights & Biases."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from tunelock.budget.cost_estimate import capped
 from tunelock.checks.subject import Subject
+from tunelock.errors import TunelockError
 from tunelock.findings import Finding
 from tunelock.job.description import Job
 from tunelock.runs.context import Context
@@ -25,6 +27,14 @@ def check_account(subject: Subject) -> Iterator[Finding]:
         # A store that cannot be read has its own finding, and its name may be a stand-in.
         if finding.check != "bucket" or subject.checklist.can_run(["bucket"], ["store"]):
             yield finding
+
+
+def check_expiry(subject: Subject) -> Iterator[Finding]:
+    """Ask the backend whether the job's credentials outlast its time limit."""
+    context = subject.context
+    # A login that does not work has its own finding.
+    with suppress(TunelockError):
+        yield from context.backend.check_expiry(capped(context, as_claimed(subject.job, context)))
 
 
 def hub_models(job: Job) -> list[Record]:

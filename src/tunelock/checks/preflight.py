@@ -11,6 +11,7 @@ from typing import Protocol
 from tunelock.checks.access import (
     check_account,
     check_backup,
+    check_expiry,
     check_model_access,
     check_tracker,
     hub_models,
@@ -68,6 +69,7 @@ CHECKS = (
         for name in ("entry", "rewards", "evaluation")
     ),
     Check(ACCOUNT, check_account, lambda s: s.context.backend.is_paid),
+    Check(("expiry",), check_expiry),
     Check(FIT, check_fit, lambda s: s.job.is_recipe, needs=("model",)),
     Check(
         REHEARSAL,

@@ -11,6 +11,7 @@ from pathlib import Path
 from tunelock.backends.base import Backend
 from tunelock.budget.budget import Budget, Reservation
 from tunelock.errors import (
+    AccessDeniedError,
     BusyError,
     DamagedError,
     InputError,
@@ -310,6 +311,7 @@ class JobController:
             secrets = self._resolve_secrets(job.secrets)
             self.before_launch(attempt)
             try:
+                _check_expiry(job, attempt.backend)
                 attempt.backend.submit(job, secrets)
                 return Attempt(attempt.claim, "queued")
             except BusyError as error:
@@ -343,6 +345,16 @@ class JobController:
         if replaced and (record := self.attempts.stop_record(replaced)):
             write_stop_record(self.attempts, attempt.number, record["by"])
         return self.attempts.stop_record(attempt.number) is not None
+
+
+def _check_expiry(job: Job, backend: Backend) -> None:
+    """Refuse a job that would outlive its credentials. A replacement gets no preflight checks."""
+    for finding in backend.check_expiry(job):
+        if finding.state == "failed":
+            raise AccessDeniedError(finding.message, finding.remedy)
+        # On a paid target the preflight checks have shown it.
+        if finding.state == "warning" and not backend.is_paid:
+            events.warn(f"{finding.message} {finding.remedy}")
 
 
 def _stage_runtime(store: Store) -> str:

@@ -1,8 +1,11 @@
 """Checks of a Hugging Face account: the token, the namespace, the bucket and the flavor."""
 
+import configparser
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
 
-from tunelock.backends.hf_jobs.expiry import AWS_EXPIRY, AWS_SESSION, aws_expiry, check_expiry
+from tunelock.backends.expiry import AWS_SESSION, check_aws_keys, check_lasts
 from tunelock.backends.hf_jobs.jobs import PLATFORM, Jobs, offered_flavors, own_namespace, whoami
 from tunelock.backends.hf_jobs.options import HfJobsOptions
 from tunelock.backends.optional import CannotCheckError, run_account_checks
@@ -25,10 +28,33 @@ def check_account(options: HfJobsOptions, job: Job) -> Iterator[Finding]:
         "bucket": lambda: _bucket(job.store, namespace()),
         "quota": lambda: _flavors(options),
     }
-    return run_account_checks(lambda: _credentials(options, job), others)
+    return run_account_checks(_credentials, others)
 
 
-def _credentials(options: HfJobsOptions, job: Job) -> Finding:
+def check_expiry(options: HfJobsOptions, job: Job) -> Iterator[Finding]:
+    if expires_at := min(_token_expiries(), default=None):
+        remedy = "Make a token in your account's settings on the Hub and export it as HF_TOKEN"
+        yield check_lasts(job, "The Hugging Face token", expires_at, remedy, options.timeout)
+    if AWS_SESSION in job.secrets:
+        yield from check_aws_keys(job, options.timeout)
+
+
+def _token_expiries() -> Iterator[float]:
+    """Yield the token's expiry as the Hub gives it, and as `hf auth login` has noted it."""
+    from huggingface_hub import constants
+
+    if expiry := whoami().get("auth", {}).get("expiresAt"):
+        yield datetime.fromisoformat(expiry).timestamp()
+    logins = configparser.ConfigParser(interpolation=None)
+    with suppress(configparser.Error, ValueError):
+        logins.read(constants.HF_STORED_TOKENS_PATH, encoding="utf-8")
+        token = require_token(PLATFORM)
+        for login in logins.values():
+            if login.get("hf_token") == token and "expires_at" in login:
+                yield float(login["expires_at"])
+
+
+def _credentials() -> Finding:
     try:
         require_token(PLATFORM)
     except InputError as error:
@@ -38,11 +64,6 @@ def _credentials(options: HfJobsOptions, job: Job) -> Finding:
         problem = f"The Hugging Face token of {user['name']} may only read."
         remedy = "Log in with one that may run jobs and write to buckets."
         return Finding("credentials", "failed", problem, remedy)
-    check_expiry(job, options)
-    if AWS_SESSION in job.secrets and aws_expiry() is None:
-        problem = "The AWS keys under 'secrets' are temporary, and may expire before the job ends."
-        remedy = f"Export {AWS_EXPIRY} too, as `aws configure export-credentials` does."
-        return Finding("credentials", "warning", problem, remedy)
     return Finding("credentials", "ok", f"Signed in to Hugging Face as {user['name']}.")
 
 

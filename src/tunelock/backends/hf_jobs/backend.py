@@ -12,8 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from tunelock.backends.base import Backend, Ending, Hardware, JobStatus
-from tunelock.backends.hf_jobs.account import DEFAULT_BUCKET, check_account
-from tunelock.backends.hf_jobs.expiry import check_expiry
+from tunelock.backends.hf_jobs.account import DEFAULT_BUCKET, check_account, check_expiry
 from tunelock.backends.hf_jobs.flavors import FLAVORS, gpus_of, price_of, with_more_ram
 from tunelock.backends.hf_jobs.jobs import PLATFORM, Jobs, name_of, own_namespace, read_log
 from tunelock.backends.hf_jobs.options import HfJobsOptions
@@ -54,6 +53,7 @@ class HfJobsBackend(Backend):
     options: HfJobsOptions
     runs_images = True
     is_paid = True
+    sweep_poll_seconds = 15
     replays_logs = True
     kills_on_cancel = True
 
@@ -133,6 +133,9 @@ class HfJobsBackend(Backend):
 
     def check_account(self, job: Job) -> Iterable[Finding]:
         return check_account(self.options, job)
+
+    def check_expiry(self, job: Job) -> Iterable[Finding]:
+        return check_expiry(self.options, job)
 
     def check(self, job: Job) -> None:
         require_token(PLATFORM)
@@ -216,7 +219,6 @@ class HfJobsBackend(Backend):
         """Create a job, wait until it is listed, and return all jobs of its name."""
         if not is_stored(open_store(job.store), job.runtime):
             raise DamagedError(f"{job.store}/{job.runtime} is missing from the store.")
-        check_expiry(job, self.options)
         values = {TOKEN_VARIABLE: require_token(PLATFORM), **secrets}
         if RUNTIME_VARIABLE in request["secrets"]:
             values[RUNTIME_VARIABLE] = signed_link(f"{job.store}/{runtime_path(job)}", secrets)

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import tunelock
-from tunelock.backends.base import Backend, Hardware, JobStatus
+from tunelock.backends.base import Backend, Finding, Hardware, JobStatus
+from tunelock.backends.expiry import AWS_SESSION, check_aws_keys
 from tunelock.errors import ElsewhereError, InputError, MissingExtraError, TransientError
 from tunelock.file_locks import locked
 from tunelock.home import home, home_id
@@ -79,6 +80,10 @@ class LocalBackend(Backend):
                 f"A container cannot reach the store {job.store}, since it has no ssh login.",
                 "Give the target a folder or an s3:// URI as its 'store'.",
             )
+
+    def check_expiry(self, job: Job) -> Iterable[Finding]:
+        # The job inherits this shell's keys, whether or not its `secrets` name them.
+        return check_aws_keys(job) if os.environ.get(AWS_SESSION) else []
 
     def check_path(self, path: str, key: str) -> None:
         given = Path(path).expanduser()

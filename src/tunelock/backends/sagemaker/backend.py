@@ -146,6 +146,10 @@ class SageMakerBackend(Backend):
         with suppress(TunelockError):
             yield from check_readers(self._settings, job, self.options)
 
+    def check_expiry(self, job: Job) -> Iterable[Finding]:
+        # The job reaches its store under the execution role, whose keys SageMaker renews.
+        return []
+
     def check(self, job: Job) -> None:
         for machine in self._machines:
             image = job.image or self._stock_image_for(machine)
