@@ -83,6 +83,22 @@ def test_a_fault_of_xet_has_the_class_of_its_cause(store, hf, status, kind):
     assert hf.buckets.files(BUCKET) == {}
 
 
+@pytest.mark.parametrize(("seconds", "tokens"), [(900, 1), (59, 3)])
+def test_a_xet_token_serves_every_write_until_it_is_about_to_expire(store, hf, seconds, tokens):
+    hf.hub.xet.token_seconds = seconds
+    for name in "abc":
+        open_store(store.url).write(name, name.encode())
+    assert hf.hub.requests.count(("GET", f"/api/buckets/{BUCKET}/xet-write-token")) == tokens
+    assert [store.read(name) for name in "abc"] == [b"a", b"b", b"c"]
+
+
+@pytest.mark.parametrize("paths", [["bad"], ["good", "bad"]])
+def test_a_file_that_the_hub_leaves_out_of_a_batch_is_an_error(store, hf, paths):
+    hf.buckets.failing = {"a prefix/bad"}
+    with pytest.raises(TransientError, match="a prefix/bad"):
+        store.write_many(dict.fromkeys(paths, b"1"))
+
+
 def test_the_bucket_is_made_private_and_a_public_one_is_refused(store, hf):
     assert hf.buckets.all[BUCKET].private
     hf.buckets.all[BUCKET].private = False

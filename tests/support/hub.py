@@ -21,9 +21,11 @@ from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
+import certifi
 import pytest
 
 from tests.support.xet import Xet
+from tunelock.store.hf_upload import uploader
 
 _API = re.compile(r"/api/(model|dataset)s/([^/]+/[^/]+)(?:/([^/]+)(?:/([^/]+)(?:/(.*))?)?)?")
 _FILE = re.compile(r"/(?:(dataset)s/)?([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
@@ -335,6 +337,14 @@ class _Handler(BaseHTTPRequestHandler):
         return {"commitOid": commit, "commitUrl": f"{self.repo_url(kind, name)}/commit/{commit}"}
 
 
+def _one_certificate(folder):
+    """Return the variables that trust one authority. Xet loads all of them for each transfer."""
+    first, end, _ = certifi.contents().partition("-----END CERTIFICATE-----")
+    (folder / "certificates").mkdir()
+    (folder / "authority.pem").write_text(f"{first[first.index('-----BEGIN') :]}{end}\n")
+    return {"SSL_CERT_FILE": folder / "authority.pem", "SSL_CERT_DIR": folder / "certificates"}
+
+
 @pytest.fixture
 def hub(monkeypatch, tmp_path_factory):
     """An empty Hub. This process and its children use it, with no token and an empty cache."""
@@ -348,6 +358,8 @@ def hub(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("HF_ENDPOINT", state.url)
     monkeypatch.setenv("HF_HOME", str(folder))
     monkeypatch.setenv("HF_HUB_CACHE", str(folder / "hub"))
+    for name, path in _one_certificate(tmp_path_factory.mktemp("trust")).items():
+        monkeypatch.setenv(name, str(path))
     monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
     # The clients copy these settings when they are imported.
     template = state.url + "/{repo_id}/resolve/{revision}/{filename}"
@@ -359,6 +371,7 @@ def hub(monkeypatch, tmp_path_factory):
     monkeypatch.setattr(constants, "HF_STORED_TOKENS_PATH", str(folder / "stored_tokens"))
     # A Xet session remembers which chunks the storage has.
     monkeypatch.setattr(_xet, "_GLOBAL_XET_HOLDER", _xet.XetSessionHolder())
+    uploader.cache_clear()
     monkeypatch.setattr(hf_api.api, "endpoint", state.url)
     if "datasets" in sys.modules:
         config = sys.modules["datasets"].config

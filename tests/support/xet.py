@@ -24,11 +24,12 @@ class Xet:
         self.by_sha256 = {}
         self.refusal = None
         """The status with which the storage refuses each xorb."""
+        self.token_seconds = 900
         self._xorbs = {}
 
     def grant(self, request, scope):
         """Answer the Hub's request for a `read` or `write` token of the storage."""
-        url, expiry = f"{request.hub.url}/xet", int(time.time()) + 900
+        url, expiry = f"{request.hub.url}/xet", int(time.time()) + self.token_seconds
         headers = {"X-Xet-Cas-Url": url, "X-Xet-Access-Token": scope}
         body = json.dumps({"casUrl": url, "accessToken": scope, "exp": expiry}).encode()
         request.send(200, body, {**headers, "X-Xet-Token-Expiration": expiry})

@@ -143,6 +143,8 @@ class Backend(Images, Machines, Pricing, Checks, ABC):
 
     poll_seconds: float = 10
     """How long to wait between two calls of `status`."""
+    sweep_poll_seconds: ClassVar[float] = 0.5
+    """The least time between a paid sweep's polls, over all its jobs, for the rate limit's sake."""
     replays_logs: ClassVar[bool] = False
     """Whether each page of a log costs a replay of all of it, which may be cut short unnoticed."""
     keeps_logs_on_disk: ClassVar[bool] = False

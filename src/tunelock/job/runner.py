@@ -154,7 +154,9 @@ class Runner:
             environment.install_requirements()
             environment.run_setup()
         self._result["versions"] = {**environment.versions(), "tunelock": __version__}
-        self._retry_transient(mirror.load)
+        # Before a job's very first start there are no snapshots, and the Hub rations listings.
+        if (job.attempt, self._start_number) != (1, 1):
+            self._retry_transient(mirror.load)
         restorer = Restorer(self._store, job, workspace, layout, mirror, cluster, journal)
         restorer.restore_folder()
         self._background.every(_MIRROR_POLL_SECONDS, mirror.sync)

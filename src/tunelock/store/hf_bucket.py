@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from tunelock.errors import AccessDeniedError, InputError, NotFoundError, TransientError
 from tunelock.store.base import Store
+from tunelock.store.hf_upload import uploader
 from tunelock.store.hub import hub_errors, signed_in
 
 if TYPE_CHECKING:
@@ -35,9 +36,9 @@ def split_url(url: str) -> tuple[str, str]:
 
 
 class _QuietTransfers:
-    """Turns the client's progress bars off while any thread transfers.
+    """Turns the client's progress bars off while any thread downloads.
 
-    It would draw one for each small record, and has one switch for all threads.
+    It would draw one for each file, and has one switch for all threads.
     """
 
     def __init__(self) -> None:
@@ -66,7 +67,7 @@ _quietly = _QuietTransfers()
 class HfBucketStore(Store):
     has_conditional_write = False
     files_per_upload = 1000
-    # A free account has 1,000 API calls in 5 minutes for all its jobs, and a write takes two.
+    # A free account has 1,000 API calls in 5 minutes for all its jobs, and a write takes one.
     progress_seconds = 30
     state_seconds = 300
 
@@ -128,7 +129,7 @@ class HfBucketStore(Store):
                     return True
             found = list(api.get_bucket_paths_info(self._bucket, [self._key(path)]))
             if found:
-                with self._transferring():
+                with _quietly, _xet_errors(self.url):
                     api.download_bucket_files(self._bucket, [(found[0], file)])
             return bool(found)
 
@@ -156,11 +157,9 @@ class HfBucketStore(Store):
                 api.batch_bucket_files(self._bucket, delete=matching)
 
     def _add(self, sources: Mapping[str, bytes | Path]) -> None:
-        """Store any number of objects with two API calls: one for a Xet token, and the batch."""
-        with self._client() as api, self._transferring():
-            api.batch_bucket_files(
-                self._bucket, add=[(source, self._key(path)) for path, source in sources.items()]
-            )
+        keyed = {self._key(path): source for path, source in sources.items()}
+        with self._client() as api, _xet_errors(self.url):
+            uploader(api.endpoint, self._bucket, api.token).add(keyed)
 
     def _below(self, prefix: str, recursive: bool) -> dict[str, Any]:
         key = self._key(prefix)
@@ -215,27 +214,27 @@ class HfBucketStore(Store):
             except BucketBatchError as error:
                 raise TransientError(f"{self.url} did not take every change: {error}") from error
 
-    @contextmanager
-    def _transferring(self) -> Iterator[None]:
-        """Hide the progress bars, and give all of Xet's faults the class of a failed connection.
-
-        `hub_errors` then tells a refusal from an outage.
-        """
-        from huggingface_hub.errors import HfHubHTTPError
-
-        try:
-            with _quietly:
-                yield
-        except (HfHubHTTPError, FileNotFoundError):
-            raise
-        except (OSError, RuntimeError) as error:
-            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            if isinstance(error, PermissionError):
-                raise AccessDeniedError(
-                    f"No access to {self.url}: {error}.", "Check that the token may write to it."
-                ) from error
-            raise ConnectionError(str(error)) from error
-
     def _key(self, path: str) -> str:
         return "/".join(filter(None, (self._root, path)))
+
+
+@contextmanager
+def _xet_errors(url: str) -> Iterator[None]:
+    """Give all of Xet's faults the class of a failed connection.
+
+    `hub_errors` then tells a refusal from an outage.
+    """
+    from huggingface_hub.errors import HfHubHTTPError
+
+    try:
+        yield
+    except (HfHubHTTPError, FileNotFoundError):
+        raise
+    except (OSError, RuntimeError) as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        if isinstance(error, PermissionError):
+            raise AccessDeniedError(
+                f"No access to {url}: {error}.", "Check that the token may write to it."
+            ) from error
+        raise ConnectionError(str(error)) from error

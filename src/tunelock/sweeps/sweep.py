@@ -32,7 +32,6 @@ from tunelock.words import counted
 
 _PAID_PARALLEL = 4
 _QUICKEST_POLL_SECONDS = 0.25
-_SECONDS_PER_PAID_POLL = 0.5
 _IDLE_RETRY_SECONDS = 5
 _LONGEST_SLEEP_SECONDS = 2
 
@@ -171,7 +170,7 @@ class Sweep:
     def _pause(self) -> float:
         """The seconds between polls of one job. Part of a platform's rate limit is left free."""
         backend = self.context.backend
-        per_poll = min(_SECONDS_PER_PAID_POLL, backend.poll_seconds) * backend.is_paid
+        per_poll = min(backend.sweep_poll_seconds, backend.poll_seconds) * backend.is_paid
         return max(backend.poll_seconds, per_poll * len(self._active), _QUICKEST_POLL_SECONDS)
 
     def _keep_baselines(self) -> None:

@@ -27,6 +27,8 @@ class Buckets:
         self.page_size = 50
         self.before_write = lambda path: None
         """Called for each added file, before it counts."""
+        self.failing = set()
+        """The paths that a batch leaves out, and lists as failed."""
         self._blobs = blobs
         self._lock = threading.Lock()
 
@@ -107,7 +109,10 @@ class Buckets:
         send_json(request, {"url": url})
 
     def _batch(self, request, bucket):
-        for change in map(json.loads, request.body.splitlines()):
+        changes = [*map(json.loads, request.body.splitlines())]
+        paths = (change["path"] for change in changes)
+        failed = [{"path": path, "error": "Failed"} for path in paths if path in self.failing]
+        for change in (change for change in changes if change["path"] not in self.failing):
             if change["type"] == "addFile":
                 self.before_write(change["path"])
             with self._lock:
@@ -115,7 +120,8 @@ class Buckets:
                     bucket.hashes[change["path"]] = change["xetHash"]
                 else:
                     bucket.hashes.pop(change["path"], None)
-        send_json(request, {"success": True, "failed": []})
+        status = 422 if failed and len(failed) == len(changes) else 200
+        request.send(status, json.dumps({"success": not failed, "failed": failed}).encode(), {})
 
 
 def _top(entries, prefix):

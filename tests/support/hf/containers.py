@@ -20,6 +20,8 @@ _PASSED_ON = (
     "HF_XET_CLIENT_RETRY_BASE_DELAY",
     "OMP_NUM_THREADS",
     "LANG",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
 )
 # The image ships without package lists, so nothing can be installed before an `update`.
 _APT_GET = """#!/bin/sh
