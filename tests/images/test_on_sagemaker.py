@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.aws import Registry, aws, needs_containers  # noqa: F401
 from tests.support.aws.policies import sagemaker_full_access
+from tests.support.direct import run_directly
 from tests.support.rigs import buildah, private_storage
 from tunelock.backends.sagemaker import SageMakerBackend
 from tunelock.runs.catalog import find_run
@@ -81,7 +82,7 @@ def test_a_built_image_starts_by_digest_in_a_bare_python_and_is_not_built_again(
     cloud.write("Dockerfile", f"FROM {bare_python}\nCOPY note.txt /")
     cloud.write("note.txt", "baked in")
     cloud.set({"image": {"dockerfile": "Dockerfile"}, "targets.aws.request": request})
-    first = cloud.run()
+    first = run_directly(cloud.spec)
     assert "Installing boto3 for the runner" in log_of(first)
     assert first.metrics == {
         "python": [3, 8],
@@ -97,7 +98,7 @@ def test_a_built_image_starts_by_digest_in_a_bare_python_and_is_not_built_again(
 
     cloud.write("train.py", f"{SCRIPT}\n# edited")
     aws.sagemaker.admitting.clear()
-    second = cloud.run(wait=False)
+    second = run_directly(cloud.spec, wait=False)
     assert (first.steps["image"], second.steps["image"]) == ("ran", "cached")
     assert second.run != first.run and uploads(registry) == pushed
     assert find_run(second.run).training.latest().job.image == image

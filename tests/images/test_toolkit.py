@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.direct import run_directly
 from tests.support.rigs import rig
 from tunelock.job.program.sagemaker_toolkit import toolkit_flags
 
@@ -105,7 +106,7 @@ def under_ours(project, hyperparameters):
     project.script(
         SCRIPT, args=hyperparameters, inputs={"train": "train", "extra": "extra/one.txt"}
     )
-    report = project.run()
+    report = run_directly(project.spec)
     assert report.status == "succeeded", report.error
     assert Path(report.output_dir, "output-data/plot.txt").read_text() == "plotted"
     return json.loads(Path(report.output_dir, "seen.json").read_text())
@@ -134,7 +135,7 @@ def test_rows_are_channels_too_and_a_number_keeps_its_spelling_only_as_a_flag(pr
     ).set({"data": "rows.jsonl"})
     later = ["--n", "4", "--fast", "--to=a=b", "--shift", "-1", "--sizes", "1", "02"]
     sets = ["train.args.lr=2e-3", "train.args.id=007", "train.args.n=3"]
-    report = project.run(overrides=[*sets, f"train.extra_args={json.dumps(later)}"])
+    report = run_directly(project.spec, overrides=[*sets, f"train.extra_args={json.dumps(later)}"])
     flags = ["--id", "007", "--lr", "2e-3", "-n", "3", *later]
     settings = '{"fast":true,"id":"007","lr":0.002,"n":4,"shift":-1,"sizes":[1,"02"],"to":"a=b"}'
     assert report.metrics["seen"] == [flags, settings, ["train.jsonl"]]

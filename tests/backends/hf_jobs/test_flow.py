@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.backends.hf_jobs.work import BUCKET, STORE, backend_with, job_with, new_work
+from tests.support.direct import run_directly
 from tests.support.projects import chain
 from tests.support.waiting import until
 from tunelock.runs.cancel import stop_run
@@ -16,7 +17,7 @@ from tunelock.runs.catalog import find_run
 def test_a_run_goes_on_from_the_step_at_which_a_limit_or_a_cancel_stopped_it(on_hf_jobs, hf):
     project = on_hf_jobs.stepper("hold@1", "hold@3")
     hf.jobs.lost_replies = 1
-    run = project.run(wait=False).run
+    run = run_directly(project.spec, wait=False).run
     project.held()
     assert hf.buckets.all[BUCKET].private
 
@@ -27,11 +28,11 @@ def test_a_run_goes_on_from_the_step_at_which_a_limit_or_a_cancel_stopped_it(on_
     assert work.latest().state == "failed"
     assert "time limit" in work.latest().result.diagnosis.advice
 
-    project.run(wait=False)
+    run_directly(project.spec, wait=False)
     project.held(2)
     assert [attempt.state for attempt in stop_run(find_run(run), "cancel")] == ["cancelled"]
 
-    report = project.run()
+    report = run_directly(project.spec)
     assert (report.status, report.attempts, project.starts()) == ("succeeded", 3, [0, 1, 3])
     assert Path(report.output_dir, "model.txt").read_text() == chain(6)
     assert report.platform["link"] == f"{hf.hub.url}/jobs/acme/{hf.jobs.all[2].id}"
@@ -49,7 +50,7 @@ def test_with_a_store_on_s3_the_job_gets_the_named_keys_and_no_bucket_is_made(
         "print('token', os.environ['HF_TOKEN'], os.environ.get('TUNELOCK_RUNTIME_URL'))\n"
         "pathlib.Path(os.environ['TUNELOCK_OUTPUT_DIR'], 'model.txt').write_text('done')\n"
     )
-    report = project.run()
+    report = run_directly(project.spec)
     assert Path(report.output_dir, "model.txt").read_text() == "done"
     assert "token *** None" in hf.only_job().lines
     assert "X-Amz-Signature" not in str(hf.only_job().describe())

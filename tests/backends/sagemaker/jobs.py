@@ -11,6 +11,8 @@ from tunelock.job.description import Job
 
 STORE = "s3://my-sagemaker-bucket/tunelock"
 IMAGE = f"{ACCOUNT}.dkr.ecr.us-east-1.amazonaws.com/mine@sha256:{'0' * 64}"
+PRIVATE_IMAGE = f"127.0.0.1:9/mine@sha256:{'0' * 64}"
+"""Its registry is on this machine and down, so that its digest is not looked up elsewhere."""
 
 _JOB = Job(
     run="dates-3fa91c07be52",

@@ -5,13 +5,16 @@ import os
 from datetime import timedelta
 
 import pytest
+from botocore.utils import ContainerMetadataFetcher
 
-from tests.backends.sagemaker.jobs import a_backend, a_job, secrets_in
+from tests.backends.sagemaker.jobs import STORE, a_backend, a_job, secrets_in
 from tests.support.aws.jobs import CAPACITY_ERROR
+from tests.support.proxy import relay_to
 from tests.support.waiting import until
 from tunelock.backends.sagemaker.status import status_of
 from tunelock.errors import BusyError, InputError, TransientError
 from tunelock.job.diagnosis import diagnose
+from tunelock.store import open_store
 
 JOB = a_job()
 QUOTA = "ml.m5.xlarge for training job usage"
@@ -52,6 +55,18 @@ def test_a_missing_permission_or_sign_in_is_named(aws, sagemaker, monkeypatch):
     monkeypatch.setenv("BOTO_CONFIG", os.devnull)
     with pytest.raises(InputError, match=r"Unable to locate credentials.*aws configure"):
         a_backend().find(JOB.name)
+
+
+def test_an_outage_of_a_containers_credentials_is_no_lost_login(s3_endpoint, monkeypatch):
+    monkeypatch.setattr(ContainerMetadataFetcher, "SLEEP_TIME", 0)
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.setenv("BOTO_CONFIG", os.devnull)
+    with relay_to(s3_endpoint) as endpoint:
+        endpoint.fault = lambda method, path: "refuse"
+        monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", endpoint.url)
+        for call in (lambda: a_backend().find(JOB.name), lambda: open_store(STORE).read("any")):
+            with pytest.raises(TransientError, match="container-role"):
+                call()
 
 
 def test_an_image_outside_ecr_gets_its_remedy(sagemaker):

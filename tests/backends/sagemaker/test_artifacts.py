@@ -9,6 +9,7 @@ import pytest
 
 from tests.backends.sagemaker.jobs import IMAGE, STORE, a_backend, an_image_job
 from tests.support.aws import needs_containers
+from tests.support.direct import run_directly
 from tests.support.waiting import until
 from tunelock.errors import DamagedError, TunelockError
 from tunelock.runs.catalog import find_run
@@ -131,7 +132,7 @@ def test_an_image_without_a_source_goes_through_the_flow(cloud, aws, monkeypatch
     cloud.write("words.txt", "ab")
     train = {"inputs": {"words": "words.txt"}, "args": {"words": "{inputs.words}", "times": 2}}
     cloud.set({"image": image, "secrets": "KEY", "train": {"method": "script", **train}})
-    report = cloud.run()
+    report = run_directly(cloud.spec)
     assert (report.status, report.metrics) == ("succeeded", {"score": 0.5}), report.error
     assert Path(report.output_dir, "model.txt").read_text() == "['train'] abab"
     assert report.platform["artifacts"][0].endswith("/output/model.tar.gz")

@@ -3,19 +3,18 @@
 import json
 import re
 import shutil
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-
-import pytest
 
 import tunelock
 from tests.backends.sagemaker.jobs import secrets_in, stored
 from tests.support.aws import ACCOUNT, ROLE, needs_containers
 from tests.support.aws.nodes import SYSTEM_DISK_MB
 from tests.support.aws.policies import sagemaker_full_access
+from tests.support.direct import run_directly
 from tests.support.projects import chain
 from tests.support.waiting import until
-from tunelock.errors import InputError
 from tunelock.orchestrator.home_server import HomeServer
 from tunelock.runs.catalog import find_run
 
@@ -55,7 +54,7 @@ def test_from_an_empty_account_to_an_output_through_faults_of_the_api(project, a
     assert "s3cr3t" not in str([line, first, job.request, kept])
 
     shutil.rmtree(first.json["output_dir"])
-    assert Path(project.run().output_dir, "model").is_file()
+    assert Path(run_directly(project.spec).output_dir, "model").is_file()
     assert len(aws.sagemaker.jobs) == 1
 
 
@@ -76,7 +75,7 @@ def test_fallbacks_then_a_spot_interruption_that_resumes_from_the_mirror(cloud, 
 
     with ThreadPoolExecutor() as pool:
         reclaimed = pool.submit(reclaim)
-        report = cloud.run()
+        report = run_directly(cloud.spec)
         assert (report.status, report.attempts) == ("succeeded", 3), report.error
         reclaimed.result()
     assert Path(report.output_dir, "model.txt").read_text() == chain(6)
@@ -88,7 +87,7 @@ def test_fallbacks_then_a_spot_interruption_that_resumes_from_the_mirror(cloud, 
 
 
 def test_another_machine_attaches_follows_and_cancels(cloud, aws, tmp_path):
-    run = cloud.stepper("hold@3").run(wait=False).run
+    run = run_directly(cloud.stepper("hold@3").spec, wait=False).run
     cloud.held()
     # It has the spec and the bucket, and an empty home. Only Prefect's server is shared, for speed.
     server = HomeServer()
@@ -110,7 +109,7 @@ def test_another_machine_attaches_follows_and_cancels(cloud, aws, tmp_path):
 
 def test_a_failure_is_diagnosed_here_and_in_the_console(cloud, aws):
     cloud.stepper("oom@2").set({"train.env.TUNELOCK_CHECKPOINT_DIR": "{output_dir}"})
-    report = cloud.run()
+    report = run_directly(cloud.spec)
     assert (report.status, report.attempts) == ("failed", 1)
     keys = [key for _, key in stored(aws)]
     assert any("/job/checkpoint/" in key for key in keys)
@@ -126,26 +125,26 @@ def test_the_time_limit_is_not_multiplied_by_replacements(cloud, aws):
         pool.submit(
             lambda: until(lambda: [*aws.sagemaker.jobs.values()])[0].stop("MaxRuntimeExceeded")
         )
-        report = cloud.run()
+        report = run_directly(cloud.spec)
     assert (report.status, report.attempts) == ("failed", 1)
     assert "max_runtime" in report.error
 
 
 def test_a_bad_request_uploads_nothing_and_a_quota_is_failed_or_waited_for(cloud, aws):
     cloud.stepper()
-    with pytest.raises(InputError, match="'a,b' has a form that is not allowed"):
-        cloud.run(overrides={"targets.aws.tags": {"team": "a,b"}})
+    refused = run_directly(cloud.spec, {"targets.aws.tags": {"team": "a,b"}})
+    assert (refused.exit_code, "'a,b' has a form that is not allowed" in refused.error) == (2, True)
     assert stored(aws) == []
 
     aws.sagemaker.quotas[QUOTA] = 0
-    with pytest.raises(InputError, match=f"The quota '{QUOTA}' is 0"):
-        cloud.run()
+    refused = run_directly(cloud.spec)
+    assert (refused.exit_code, f"The quota '{QUOTA}' is 0" in refused.error) == (2, True)
 
     aws.sagemaker.quotas[QUOTA] = 1
     aws.sagemaker.admitting.clear()
-    cloud.run(wait=False, overrides={"name": f"{cloud.name}-other"})
-    busy = cloud.cli("run", "spec.yaml", "--no-wait", "--json", code=5).json
-    assert (busy["status"], QUOTA in busy["error"]) == ("busy", True)
+    run_directly(cloud.spec, wait=False, overrides={"name": f"{cloud.name}-other"})
+    busy = run_directly(cloud.spec, wait=False)
+    assert (busy.status, busy.exit_code, QUOTA in busy.error) == ("busy", 5, True)
     holder, before = aws.sagemaker.only_job(), aws.count("sagemaker:CreateTrainingJob")
 
     def make_room():
@@ -154,7 +153,7 @@ def test_a_bad_request_uploads_nothing_and_a_quota_is_failed_or_waited_for(cloud
 
     with ThreadPoolExecutor() as pool:
         pool.submit(make_room)
-        assert cloud.run(until="submit").status == "submitted"
+        assert run_directly(cloud.spec, until="submit").status == "submitted"
     assert (holder.status, len(aws.sagemaker.jobs)) == ("Stopped", 2)
 
 
@@ -166,7 +165,7 @@ def test_two_nodes_have_separate_disks_and_one_log(cloud, aws):
         'ls /tmp/algo-* /opt/ml/algo-* > "$SM_MODEL_DIR/$SM_CURRENT_HOST"\n',
     )
     train = {"method": "script", "entry": "train.sh"}
-    report = cloud.set({"train": train, "targets.aws.instance_count": 2}).run()
+    report = run_directly(cloud.set({"train": train, "targets.aws.instance_count": 2}).spec)
     assert report.status == "succeeded", report.error
     for host in ("algo-1", "algo-2"):
         seen = Path(report.output_dir, host).read_text().split()
@@ -195,10 +194,11 @@ def test_a_script_with_sagemakers_own_paths_and_a_failure_that_nobody_saw(
     monkeypatch.setenv("KEY", "s3cr3t-value")
     cloud.write("rows/a.csv", ",x")
     cloud.script(HARD_CODED, inputs={"train": "rows"}, args=["{inputs.train}"])
-    run = cloud.set({"secrets": "KEY", "recovery.max_restarts": 0}).run(wait=False).run
+    cloud.set({"secrets": "KEY", "recovery.max_restarts": 0})
+    run = run_directly(cloud.spec, wait=False).run
     until(lambda: aws.sagemaker.only_job().has_ended)
     assert "the column label is missing" in aws.sagemaker.only_job().describe()["FailureReason"]
-    report = cloud.run()
+    report = run_directly(cloud.spec)
     assert Path(report.output_dir, "found.txt").read_text() == "a.csv,x"
     assert report.platform["artifacts"][0].endswith(f"{run}/attempts/2/job/output/files/")
     # The managed policy deletes none, so each attempt's is reported.
@@ -228,10 +228,24 @@ def test_large_files_are_on_the_volume_and_sagemaker_uploads_no_second_copy(clou
     image = f"127.0.0.1:9/mine@sha256:{'0' * 64}"
     aws.images[image] = start
     cloud.script(LARGE_FILES, args=[SYSTEM_DISK_MB + 1], outputs=["{output_dir}/model"])
-    report = cloud.set({"image": image, "recovery.max_restarts": 0}).run()
+    report = run_directly(cloud.set({"image": image, "recovery.max_restarts": 0}).spec)
     assert report.status == "succeeded", report.error
     assert Path(report.output_dir, "model").read_text() == "from the image"
     assert [key for _, key in stored(aws) if "/artifacts/" in key] == []
+
+
+def test_files_that_the_store_refuses_are_left_for_sagemaker_to_upload(project, aws):
+    needs_containers()
+    aws.policy = [{"Effect": "Allow", "Action": "*", "NotResource": "*/job/unfinished/*"}]
+    project.script("open('/opt/ml/model/weights.bin', 'w').write('half'); raise ValueError")
+    report = run_directly(project.set({**aws.target(), "recovery.max_restarts": 0}).spec)
+    assert report.status == "failed"
+    until(lambda: aws.sagemaker.only_job().has_ended)
+    ((bucket, key),) = [found for found in stored(aws) if found[1].endswith("/model.tar.gz")]
+    packed = aws.client("s3").get_object(Bucket=bucket, Key=key)["Body"]
+    with tarfile.open(fileobj=packed, mode="r|gz") as archive:
+        (name,) = [member.name for member in archive if member.isfile()]
+    assert re.fullmatch(r"(\./)?unfinished/.*/weights\.bin", name)
 
 
 def test_cancelling_an_image_that_has_completed_keeps_its_work(cloud, aws):
@@ -240,4 +254,4 @@ def test_cancelling_an_image_that_has_completed_keeps_its_work(cloud, aws):
     handle = tunelock.submit(cloud.set({"image": image, "train.method": "script"}).spec)
     until(lambda: handle.status() == "uncollected")
     handle.cancel()
-    assert (cloud.run().status, len(aws.sagemaker.jobs)) == ("succeeded", 1)
+    assert (run_directly(cloud.spec).status, len(aws.sagemaker.jobs)) == ("succeeded", 1)

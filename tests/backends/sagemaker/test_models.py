@@ -1,10 +1,12 @@
-"""A tiny real model, trained, downloaded and evaluated on the stand-in's machines."""
+"""Models that are trained, downloaded and evaluated on the stand-in's machines."""
 
 import re
 from pathlib import Path
 
 import pytest
 
+from tests.support.direct import run_directly
+from tests.support.graded import graded
 from tests.support.waiting import until
 from tunelock.runs.catalog import find_run
 
@@ -28,6 +30,13 @@ if any(argument.startswith("tunelock.recipes.sft") for argument in sys.orig_argv
 """
 
 
+def test_a_training_and_its_evaluations_need_no_more_than_the_accounts_policy(cloud, aws):
+    report = run_directly(graded(cloud).spec)
+    assert (report.status, report.evaluation.candidate) == ("succeeded", 0.75), report.error
+    used = [call.resource for call in aws.calls if call.who == "job"]
+    assert any("/evaluations/" in resource for resource in used)
+
+
 @pytest.fixture
 def sft(cloud, tiny_model):
     return cloud.sft(tiny_model)
@@ -39,6 +48,7 @@ def weights_of(report):
     return Path(report.output_dir, "adapter_model.safetensors").read_bytes()
 
 
+@pytest.mark.chaos
 def test_a_model_learns_with_no_more_than_the_stacks_permissions(sft, aws, stack, monkeypatch):
     monkeypatch.setenv("KEY", "s3cr3t-value")
     sft.set({"secrets": ["KEY"]})

@@ -5,11 +5,13 @@ import json
 import pytest
 
 from tests.backends.sagemaker.jobs import (
+    PRIVATE_IMAGE,
     a_backend,
     a_job,
     an_image_job,
     from_its_claim,
     secrets_in,
+    stored,
 )
 from tests.budget.metered import run
 from tests.support.aws import ACCOUNT, ROLE
@@ -21,6 +23,7 @@ from tunelock.backends import backend_at
 from tunelock.cleanup.orphans import retry_clean_ups
 from tunelock.errors import InputError
 from tunelock.runs.catalog import find_run
+from tunelock.runs.finalize import finalize_job
 
 JOB = a_job(secrets=["KEY"])
 
@@ -111,3 +114,28 @@ def test_an_image_gets_a_secrets_value_only_if_the_target_says_so(aws, sagemaker
     assert json.loads(kept["SecretString"]) == {"KEY": "s3cr3t"}
     assert backend.render(job)["Environment"]["OPEN"] == "{secrets.OPEN}"
     assert "OPEN" not in backend.render(a_job(secrets=["OPEN"]))["Environment"]
+
+
+@pytest.mark.parametrize(("is_set", "reason"), [(True, "bad key ***"), (False, "is left out")])
+def test_an_images_failure_is_stored_masked_or_not_at_all(
+    project, aws, monkeypatch, is_set, reason
+):
+    monkeypatch.setenv("KEY", "s3cr3t-value")
+    aws.sagemaker.admitting.clear()
+    project.set({**aws.target(), "image": PRIVATE_IMAGE, "secrets": "KEY"})
+    aws.images[PRIVATE_IMAGE] = lambda container: ["true"]
+    name = run(project.set({"train.method": "script"}).spec, wait=False).run
+    job = aws.sagemaker.only_job()
+    aws.logs.put(job.region, f"{job.name}/algo-1-1700000000", "ValueError: bad key s3cr3t-value")
+    job.fail("AlgorithmError: bad key s3cr3t-value, exit code: 1")
+    until(lambda: job.has_ended)
+    if not is_set:
+        monkeypatch.delenv("KEY")
+    attempts = find_run(name).training
+    attempts.settle(attempt := attempts.latest())
+    finalize_job(attempts, attempt)
+
+    assert reason in attempts.latest_recorded().result.reason
+    s3 = aws.client("s3")
+    kept = [s3.get_object(Bucket=bucket, Key=key)["Body"].read() for bucket, key in stored(aws)]
+    assert b"s3cr3t" not in b"".join(kept)

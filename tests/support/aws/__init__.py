@@ -43,6 +43,7 @@ def aws(s3_endpoint, tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("aws")
     with Aws(s3_endpoint, folder, shared=[tmp_path_factory.getbasetemp()]) as account:
         monkeypatch.setenv("AWS_ENDPOINT_URL", account.url)
+        monkeypatch.setattr("tunelock.pipeline.job_controller._BUCKET_POLL_SECONDS", 0.25)
         for name in ("SAGEMAKER_EXECUTION_ROLE", "SAGEMAKER_BUCKET"):
             monkeypatch.delenv(name, raising=False)
         yield account
