@@ -9,6 +9,7 @@ import pytest
 import tunelock
 from tests.support.direct import run_directly
 from tests.support.projects import chain
+from tests.support.rigs import mlflow_on_path  # noqa: F401
 from tests.support.waiting import is_alive, until
 from tunelock.store.trees import files_under
 
@@ -200,14 +201,38 @@ def test_a_continued_run_keeps_its_tracker_run(project):
 
     def train(seed, **options):
         run = run_directly(project.spec, {"train.seed": seed}, **options).run
-        (line,) = (line for line in tunelock.Handle(run).logs() if line.startswith("ids:"))
+        *_, line = (line for line in tunelock.Handle(run).logs() if line.startswith("ids:"))
         return run, set(line.split()[1:])
 
     first, of_first = train(1)
     second, of_second = train(2, resume_from=first)
     assert of_first == of_second == train(3, resume_from=second)[1] == {first}
-    branch, of_branch = train(4, resume_from=first, alongside=True)
-    assert of_branch == {branch}
+    # The step that chooses the checkpoint is cached by now.
+    assert train(2, resume_from=first, alongside=True) == (second, {second})
+
+
+@pytest.mark.chaos
+def test_a_continued_run_goes_on_in_the_same_mlflow_run(project, mlflow_on_path):  # noqa: F811
+    code = """
+        import mlflow
+        with mlflow.start_run() as run:
+            mlflow.log_metric("loss", 1 / launch, step=launch)
+        client = mlflow.MlflowClient()
+        steps = sorted(point.step for point in client.get_metric_history(run.info.run_id, "loss"))
+        print("runs:", len(client.search_runs(["0"])), "steps:", *steps)
+        write(saves / f"checkpoint-{launch}/DONE")
+        run_out_of_memory()
+    """
+    program(project, code)
+    project.set({f"train.env.{name}": value for name, value in mlflow_on_path.items()})
+
+    def train(seed, **options):
+        run = run_directly(project.spec, {"train.seed": seed}, **options).run
+        return run, [line for line in tunelock.Handle(run).logs() if line.startswith("runs:")]
+
+    first, _ = train(1)
+    assert train(2, resume_from=first)[1] == ["runs: 1 steps: 1 2"]
+    assert train(3, resume_from=first, alongside=True)[1] == ["runs: 2 steps: 3"]
 
 
 def test_a_checkpoint_is_not_blamed_for_running_out_of_memory(project):

@@ -7,6 +7,8 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+import pytest
+
 from tests.support.needs import needs
 
 RIGS = Path(__file__).resolve().parents[2] / ".rigs"
@@ -25,6 +27,15 @@ def rig(name):
 def program(name):
     needs(shutil.which(name), f"{name}, which .ci/rigs installs")
     return shutil.which(name)
+
+
+@pytest.fixture
+def mlflow_on_path(tmp_path, monkeypatch):
+    """Make MLflow importable, and return the variables with which a job logs to a new database."""
+    folder = rig("mlflow/ready").parent
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    return {"PYTHONPATH": str(folder), "MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/mlflow.db"}
 
 
 def buildah(*arguments, **variables):

@@ -84,7 +84,8 @@ class Program:
         if job.is_recipe:
             search.insert(0, runtime)
         elif "MLFLOW_TRACKING_URI" in variables and self._cluster.is_leader:
-            variables.update(self._mlflow_variables({**variables, "PYTHONPATH": str(runtime)}))
+            path = os.pathsep.join(str(entry) for entry in (runtime, *search) if entry)
+            variables.update(self._mlflow_variables({**variables, "PYTHONPATH": path}))
         variables["PYTHONPATH"] = os.pathsep.join(str(entry) for entry in search if entry)
         if resume is not None:
             variables["TUNELOCK_RESUME_FROM"] = str(resume.folder)
