@@ -15,6 +15,7 @@ from typing import Any
 from tunelock.errors import InputError, MissingExtraError, suggest
 from tunelock.recipes.devices import device_options
 from tunelock.recipes.settings import Places, Settings
+from tunelock.recipes.sharding import with_preset
 
 _REFUSED = {
     "output_dir": "tunelock chooses the folders",
@@ -92,7 +93,7 @@ def configure(
     if options.get("save_strategy") in ("no", "best"):
         options.update(save_strategy="steps", save_steps=0)
     with as_input_error("train.args"):
-        arguments = config_class(**options)
+        arguments = config_class(**with_preset(options, settings))
     # TRL refuses to spread one process over several GPUs.
     arguments._n_gpu = min(arguments.n_gpu, 1)
     return arguments

@@ -18,6 +18,7 @@ class Settings:
     args: dict[str, Any] = field(default_factory=dict)
     lora: dict[str, Any] | None = None
     quantize: str | None = None
+    sharding: str | None = None
     merge: bool = False
     keep_best: bool = False
     rewards: list[dict[str, Any]] = field(default_factory=list)

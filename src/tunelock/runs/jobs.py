@@ -142,6 +142,7 @@ def _recipe_config(spec: Spec, model: Record) -> Record:
     train, settings = spec.train, train_settings(spec)
     return {
         **train.model_dump(mode="json", include={"lora", "quantize", "merge", "keep_best", "seed"}),
+        **train.model_dump(include={"sharding"}, exclude_none=True),
         "args": settings.get("args", {}),
         "rewards": [
             {**reward.model_dump(), "name": shipped["name"]}

@@ -20,7 +20,7 @@ from tunelock.spec.fields import (
 
 Method = Literal["sft", "dpo", "grpo", "script"]
 
-_RECIPE_ONLY = ("lora", "quantize", "merge", "keep_best", "rewards")
+_RECIPE_ONLY = ("lora", "quantize", "sharding", "merge", "keep_best", "rewards")
 _WATCHED = ("workdir", "checkpoints", "exports", "never_mirror", "progress", "outputs")
 _SCRIPT_ONLY = ("entry", "command", "extra_args", "metrics", *_WATCHED)
 _RUNNER_ONLY = ("setup", *_WATCHED)
@@ -90,6 +90,8 @@ class Train(Section):
     """PEFT's LoRA options. Omit for full fine-tuning."""
     quantize: Literal["4bit"] | None = None
     """Load the base model in 4 bits (QLoRA)."""
+    sharding: Literal["fsdp", "zero3"] | None = None
+    """Split the weights, gradients and optimizer among the GPUs, with FSDP2 or DeepSpeed."""
     merge: bool = False
     """Export the adapter merged into the model."""
     keep_best: bool = False
