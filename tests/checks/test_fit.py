@@ -48,7 +48,7 @@ def counts(folder, name, changes):
     from tunelock.recipes.rehearsal.shrinking import build
 
     write_model(folder, name, **changes)
-    return read_shape(folder).weights, build(AutoConfig.from_pretrained(folder), False)
+    return read_shape(folder).weights, build(AutoConfig.from_pretrained(folder))
 
 
 @pytest.mark.parametrize("name", ["llama-8b", "qwen-0.5b", "gpt2", "qwen-30b-a3b"])

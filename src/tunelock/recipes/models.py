@@ -2,50 +2,132 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import copy
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
+import transformers
 from tokenizers import Tokenizer
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+    FineGrainedFP8Config,
+    GenerationMixin,
+    Mxfp4Config,
+)
+from transformers.integrations import deepspeed
 
 from tunelock.chat.encoding import Encoder
 from tunelock.chat.template import Template
 from tunelock.errors import InputError
+
+_DEQUANTIZERS: dict[str | None, Any] = {"mxfp4": Mxfp4Config, "fp8": FineGrainedFP8Config}
 
 
 def is_adapter(folder: Path) -> bool:
     return (folder / "adapter_config.json").is_file()
 
 
-def load_model(folder: Path, **options: Any) -> Any:
+def load_config(folder: Path, trust_remote_code: bool = False) -> Any:
     if not (folder / "config.json").is_file():
         raise InputError(f"{folder} has no config.json.", "Name a model in transformers' format.")
-    model, report = AutoModelForCausalLM.from_pretrained(
+    return AutoConfig.from_pretrained(str(folder), trust_remote_code=trust_remote_code)
+
+
+def model_class(config: Any, adapter: Path | None = None) -> Any:
+    """Return the class that a config declares, as TRL does, if that class generates text.
+
+    An `adapter` that was trained on the text model alone names other modules, and gets that class.
+    """
+    if _is_remote(config):
+        auto = AutoModelForImageTextToText
+        return auto if auto.__name__ in getattr(config, "auto_map", {}) else AutoModelForCausalLM
+    declared = getattr(transformers, (config.architectures or [""])[0], None)
+    if not (isinstance(declared, type) and issubclass(declared, GenerationMixin)):
+        return AutoModelForCausalLM
+    is_multimodal = config.get_text_config() is not config
+    if adapter and is_multimodal and _is_for_text_model(adapter, build(declared, config)):
+        return AutoModelForCausalLM
+    return declared
+
+
+def build(architecture: Any, config: Any, device: str = "meta") -> Any:
+    """Return a model in float32 with random weights, or on the meta device with none."""
+    config = copy.deepcopy(config)
+    with torch.device(device):
+        if hasattr(architecture, "from_config"):
+            trusted = _is_remote(config)
+            return architecture.from_config(config, dtype=torch.float32, trust_remote_code=trusted)
+        return architecture._from_config(config, dtype=torch.float32)
+
+
+def quantization_of(config: Any) -> str | None:
+    """Return the method by which the stored weights are quantized, if they are."""
+    method: str | None = (config.to_dict().get("quantization_config") or {}).get("quant_method")
+    return method
+
+
+def dequantizer(config: Any) -> Any:
+    """Return the setting that unpacks MXFP4 or FP8 weights, which cannot be trained as they are."""
+    setting = _DEQUANTIZERS.get(quantization_of(config))
+    return setting and setting(dequantize=True)
+
+
+def load_model(folder: Path, *, adapter: Path | None = None, **options: Any) -> Any:
+    """Load a model with its declared class, and MXFP4 or FP8 weights dequantized.
+
+    `options` go to `from_pretrained`. `adapter` is one that will be added: see `model_class`.
+    """
+    config = load_config(folder, options.get("trust_remote_code", False))
+    if (unpack := dequantizer(config)) and not options.get("quantization_config"):
+        options["quantization_config"] = unpack
+    model, report = model_class(config, adapter).from_pretrained(
         str(folder), output_loading_info=True, **options
     )
-    if missing := sorted(report["missing_keys"]):
-        # transformers would fill them with random numbers and carry on.
-        raise InputError(
-            f"The model in {folder} lacks {len(missing)} weights of a {type(model).__name__}, "
-            f"such as {missing[0]}.",
-            "Name a complete causal language model.",
-        )
+    # transformers would fill them with random numbers and carry on.
+    refuse_missing(report["missing_keys"], model, folder)
     return model
 
 
-def load_adapted(adapter: Path, base: Path | None, **options: Any) -> Any:
-    """Return `base` with the adapter on top, all of whose weights must find their place."""
-    from peft import PeftConfig, get_peft_model
+def refuse_missing(missing: Collection[str], model: Any, folder: Path) -> None:
+    if missing:
+        raise InputError(
+            f"The model in {folder} lacks {len(missing)} weights of a {type(model).__name__}, "
+            f"such as {min(missing)}.",
+            "Name a complete causal language model.",
+        )
 
+
+def load_adapted(adapter: Path, base: Path | None, **options: Any) -> Any:
+    """Return `base` with the adapter on top."""
+    base = require_base(adapter, base)
+    return add_adapter(load_model(base, adapter=adapter, **options), adapter, base)
+
+
+def require_base(adapter: Path, base: Path | None) -> Path:
     if base is None:
         raise InputError(f"{adapter} is an adapter, and no base model was given.", "Name its base.")
-    model = load_model(base, **options)
+    return base
+
+
+def add_adapter(model: Any, adapter: Path, base: Path) -> Any:
+    """Return the model of `base` with the adapter on top, all of whose weights must fit."""
+    from peft import PeftConfig, get_peft_model
+
     config = PeftConfig.from_pretrained(str(adapter))
     config.inference_mode = True
     try:
-        model = get_peft_model(model, config)
-        report = model.load_adapter(str(adapter), "default", torch_device="cpu")
+        with warnings.catch_warnings():
+            # A merge leaves most of the model on the meta device, and PEFT compares folder names.
+            warnings.filterwarnings("ignore", message=".*(meta parameter|base_model_name_or_path)")
+            model = get_peft_model(model, config)
+            report = model.load_adapter(str(adapter), "default", torch_device="cpu")
         misfits = [*report.unexpected_keys, *report.missing_keys]
         cause = f"{misfits[0]} has no counterpart" if misfits else None
     except (ValueError, RuntimeError) as error:
@@ -59,6 +141,39 @@ def load_adapted(adapter: Path, base: Path | None, **options: Any) -> Any:
             "Use the base model that it was trained on.",
         )
     return model.eval()
+
+
+def _is_remote(config: Any) -> bool:
+    """Return whether a config's class is code that came with the model."""
+    return type(config).__module__.startswith("transformers_modules")
+
+
+def _is_for_text_model(adapter: Path, model: Any) -> bool:
+    """Return whether an adapter names `model.layers`, which this multimodal model lacks."""
+    from peft import load_peft_weights
+
+    names = load_peft_weights(str(adapter), device="cpu")
+    is_flat = any(name.startswith("base_model.model.model.layers.") for name in names)
+    return is_flat and not hasattr(model.base_model, "layers")
+
+
+@contextmanager
+def without_zero3() -> Iterator[None]:
+    """Switch ZeRO-3 off, under which one rank could not build a model alone."""
+    reference = deepspeed._hf_deepspeed_config_weak_ref
+    deepspeed.unset_hf_deepspeed_config()
+    try:
+        yield
+    finally:
+        deepspeed._hf_deepspeed_config_weak_ref = reference
+
+
+def fix_sampling(generation_config: Any) -> None:
+    """Set `do_sample` if there are sampling settings, or transformers refuses to save them."""
+    try:
+        generation_config.validate(strict=True)
+    except ValueError:
+        generation_config.do_sample = True
 
 
 def load_tokenizer(*folders: Path | None, trust_remote_code: bool = False) -> Any:

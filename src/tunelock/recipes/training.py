@@ -18,7 +18,7 @@ from tunelock.chat.files import read_own_template, read_template
 from tunelock.chat.sequences import repair_notes
 from tunelock.chat.template import PLAIN_TEMPLATE, with_defaults
 from tunelock.errors import InputError, suggest
-from tunelock.recipes import end_token, export, models, options, program, rows
+from tunelock.recipes import end_token, export, merging, models, options, program, rows
 from tunelock.recipes.lora import lora_mistakes, lora_options
 from tunelock.recipes.program import DivergedError, Progress, Stopped
 from tunelock.recipes.reporting import final_metrics
@@ -188,8 +188,9 @@ class Training:
             export.write_json(output / "metrics.json", metrics)
 
     def _merge(self, adapter: Path, base: Path | None, target: Path) -> None:
-        wanted = {key: self._load_options[key] for key in ("dtype", "trust_remote_code")}
-        export.merge(adapter, base, target, **wanted)
+        trusted = self._load_options["trust_remote_code"]
+        base = models.require_base(adapter, base)
+        merging.merge(base, adapter, target, trust_remote_code=trusted)
 
     def _choose_load_options(self) -> dict[str, Any]:
         # Frozen weights may be rounded. Trained ones need 32 bits to take small updates.

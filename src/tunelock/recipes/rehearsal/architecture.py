@@ -79,7 +79,7 @@ def check_adapter(job: RehearsalJob, config: Any) -> tuple[Finding, Adapter | No
     problems, cautions, adapter = list(mistakes.values()), [], None
     unknown = "The model's architecture could not be built"
     try:
-        model = config and build(config, job.trusts_code)
+        model = config and build(config)
     except Exception as error:
         model, unknown = None, f"{unknown} ({format_error(error)})"
     if model is not None:

@@ -46,7 +46,7 @@ def check_short_run(
         entries = _load_rewards(rewards, job, data / "train.jsonl", samples["train"][0])
         settings = replace(settings, rewards=entries)
     try:
-        small = shrunken_model(config, job.trusts_code)
+        small = shrunken_model(config)
     except ShrinkingError as error:
         cause = " ".join(str(error).split())[:200]
         message = f"No small copy of the architecture '{config.model_type}' works ({cause})."

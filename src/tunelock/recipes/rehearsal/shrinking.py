@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import re
 from collections.abc import Iterator
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
+
+from tunelock.recipes import models
 
 _HEAD = 16
 _WIDE = 32
@@ -39,23 +39,20 @@ class ShrinkingError(Exception):
     """No small copy of an architecture works. That says nothing about the full one."""
 
 
-def build(config: Any, trusted: bool, device: str = "meta") -> Any:
+def build(config: Any, device: str = "meta") -> Any:
     """Return a model with random weights, or on the meta device with none."""
-    with torch.device(device):
-        return AutoModelForCausalLM.from_config(
-            copy.deepcopy(config), trust_remote_code=trusted, dtype=torch.float32
-        )
+    return models.build(models.model_class(config), config, device)
 
 
-def shrunken_model(config: Any, trusted: bool) -> Any:
+def shrunken_model(config: Any) -> Any:
     """Return the smallest copy that can read a few tokens. Its vocabulary stays whole."""
     reasons = []
     for settings in _candidates(config.to_dict()):
         try:
             small = type(config).from_dict(settings)
-            if (weights := build(small, trusted).num_parameters()) > _MOST_WEIGHTS:
+            if (weights := build(small).num_parameters()) > _MOST_WEIGHTS:
                 raise ShrinkingError(f"it still has {weights:,} weights")
-            model = build(small, trusted, "cpu").eval()
+            model = build(small, "cpu").eval()
             with torch.no_grad():
                 model(input_ids=torch.arange(3, 7)[None], use_cache=False)
         except Exception as error:
