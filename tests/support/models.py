@@ -17,14 +17,13 @@ CHATML = (
 WIDTH, LAYERS = 32, 2
 
 
-def build_tiny_model(folder, *, template=CHATML, seed=0, special_tokens=(), **config) -> Path:
+def build_tiny_model(
+    folder, *, template=CHATML, seed=0, special_tokens=(), tokenizer=None, **config
+) -> Path:
     """Write a model with one token per byte. With `template=None` it has no chat template."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({symbol: i for i, symbol in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer = tokenizer or _byte_tokenizer()
     tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>", *special_tokens])
     tokenizer.save(str(folder / "tokenizer.json"))
     if template is not None:
@@ -57,6 +56,14 @@ def build_tiny_model(folder, *, template=CHATML, seed=0, special_tokens=(), **co
     weights = _random_weights(tokenizer.get_vocab_size(), seed)
     save_file(weights, str(folder / "model.safetensors"), metadata={"format": "pt"})
     return folder
+
+
+def _byte_tokenizer():
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({symbol: i for i, symbol in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    return tokenizer
 
 
 def _random_weights(vocabulary, seed):
