@@ -36,14 +36,14 @@ def test_submit_raises_the_reason_why_there_is_no_job(paid, meter, quota):
         tunelock.submit(paid.spec, budget=0.01)
     assert (refused.value.report.status, refused.value.exit_code, meter) == ("over_budget", 4, {})
 
-    run(paid.spec, wait=False, overrides=["name=other"])
+    run(paid.spec, wait=False, overrides=["name=other", "train.seed=1"])
     with pytest.raises(tunelock.RunFailed, match="Other jobs hold the quota") as refused:
         tunelock.submit(paid.spec)
     assert (refused.value.report.status, refused.value.exit_code) == ("busy", 5)
 
 
 def test_on_a_busy_platform_the_same_command_submits_the_same_attempt_later(paid, meter, quota):
-    run(paid.spec, wait=False, overrides=["name=other"])
+    run(paid.spec, wait=False, overrides=["name=other", "train.seed=1"])
     busy = run(paid.spec, wait=False)
     assert (busy.status, busy.steps["submit"], len(meter)) == ("busy", "pending", 1)
     assert "Watch it" not in str(busy)

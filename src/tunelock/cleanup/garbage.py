@@ -178,7 +178,7 @@ class _StoreScan:
         needed = self._needed(deleted)
         for run in self._runs:
             if run.id not in deleted | self._live and not retention.is_from_other_home(run):
-                for work in run.work():
+                for work in _own_work(run):
                     for item in self._leftovers(run, work):
                         if item.place not in needed:
                             yield replace(item, run=run.id)
@@ -230,7 +230,7 @@ class _StoreScan:
 
     def _local_files(self, run: Run) -> Iterator[Path]:
         """Yield a deleted run's files on this machine, except those that the user has changed."""
-        yield from (_work_folder(run, work) for work in run.work())
+        yield from (_work_folder(run, work) for work in _own_work(run))
         yield from (home() / "jobs" / claim.job.name for claim in _claims(run))
         yield page_file(run.id)
         folder = output_folder(run.id)
@@ -276,13 +276,21 @@ def _stored(what: str, store: Store, prefix: str) -> Garbage:
     return Garbage(what, prefix, sum(store.sizes(prefix).values()), store)
 
 
+def _own_work(run: Run) -> list[Attempts]:
+    """Return a run's work, less the training that a renamed spec shares with its earlier run."""
+    return run.work() if run.trained_as == run.id else run.evaluations()
+
+
 def _claims(run: Run) -> list[Claim]:
-    return [claim for work in run.work() for claim in work.claims()]
+    return [claim for work in _own_work(run) for claim in work.claims()]
 
 
 def _needed_by(run: Run) -> Iterator[str]:
     claims = [claim.to_json() for claim in _claims(run)]
-    return _prefixes([read_record(run.store, run.paths.request), run.record, run.report(), *claims])
+    yield paths.attempts(run.training.work)
+    yield from _prefixes(
+        [read_record(run.store, run.paths.request), run.record, run.report(), *claims]
+    )
 
 
 def _prefixes(value: Any) -> Iterator[str]:

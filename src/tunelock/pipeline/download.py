@@ -19,11 +19,11 @@ from tunelock.store.trees import Manifest, differing, get_tree, require_manifest
 class DownloadStep(Step):
     name = "download"
 
-    def __init__(self, context: Context, job: Job) -> None:
+    def __init__(self, context: Context, run: Run, job: Job) -> None:
         super().__init__(context)
-        self._run = Run(self.store, job.run)
+        self._run = run
         self._output = job.paths.output
-        self.folder = output_folder(job.run)
+        self.folder = output_folder(run.id)
 
     @cached_property
     def _manifest(self) -> Manifest:

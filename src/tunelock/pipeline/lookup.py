@@ -30,7 +30,7 @@ def lookup(training: TrainingRun, *, asks_platform: bool = True) -> RunState:
     latest = attempts.latest() if asks_platform else attempts.latest_recorded()
     if latest is None or latest.state != "succeeded":
         return RunState(latest)
-    download = DownloadStep(context, latest.job).cached()
+    download = DownloadStep(context, training.run, latest.job).cached()
     # The verdict is made from the store, so it may be known without the download.
     evaluation = step_for_attempt(training, latest).cached()
     if evaluation is PENDING:

@@ -34,7 +34,7 @@ def _findings(context: Context, staged: Staged) -> list[Finding]:
     from tunelock.checks.preflight import check_evaluation_target, check_job
     from tunelock.checks.subject import Subject
 
-    run = Registration(context, staged).run.id
+    run = Registration(context, staged).trained_as
     job = controller_for(context, training_job(context.spec, staged, run)).job
     lengths = LengthsStep(context, staged).cached()
     subject = Subject(context, staged, job, lengths.value, Checklist(context.options.skip_checks))

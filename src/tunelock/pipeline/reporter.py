@@ -172,7 +172,7 @@ class Reporter:
         with suppress(TunelockError):
             works = {work.work: work for work in run.work()}
             report.timeline = timeline(works.get(attempt.job.work, run.training))
-            if isinstance(tracked, TrainingRun) and attempt.job.work == run.paths.prefix:
+            if isinstance(tracked, TrainingRun) and attempt.job.work == run.training.work:
                 report.attempts = attempt.number
                 self._add_platform(tracked, attempt)
                 report.hint = " ".join(ways_to_continue(run)) or None

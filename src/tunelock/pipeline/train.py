@@ -24,7 +24,7 @@ def identify_run(context: Context, staged: Staged) -> TrainingRun:
 
 def _identify(context: Context, staged: Staged) -> TrainingRun:
     registration = Registration(context, staged)
-    context = registration.context
+    context, staged = registration.context, registration.staged
 
     def admit() -> None:
         if publishes(context):
@@ -35,7 +35,10 @@ def _identify(context: Context, staged: Staged) -> TrainingRun:
         registration.register()
 
     job = training_job(context.spec, staged, registration.run.id)
-    return TrainingRun(registration, staged, job, controller_for(context, job, admit))
+    controller = controller_for(
+        context, training_job(context.spec, staged, registration.trained_as), admit
+    )
+    return TrainingRun(registration, staged, job, controller)
 
 
 def submit_training(training: TrainingRun, replacing: int | None = None) -> Submitted:
@@ -49,7 +52,7 @@ def submit_training(training: TrainingRun, replacing: int | None = None) -> Subm
         if training.run.training.count():
             registration.save_invocation()
         raise
-    registration.save_invocation()
+    registration.confirm()
     if not (context.options.sweep or context.options.automatic):
         remember_last_run(training.run, context.file)
     submitted = Submitted(submission.state, training, submission)
@@ -67,7 +70,7 @@ def download_output(trained: Trained) -> Output:
     training, context = trained.training, trained.training.context
     while attempt := trained.attempt:
         events.started("download")
-        step = DownloadStep(context, attempt.job)
+        step = DownloadStep(context, training.run, attempt.job)
         try:
             result = step.run()
         except DamagedError as error:

@@ -112,7 +112,8 @@ class Release:
             found[name].write_bytes(self._written[name])
         job, wanted = self._attempt.job, set(names) - found.keys()
         stored = {name: was for name, was in self._outputs.stored_as.items() if name in wanted}
-        manifest, downloaded = self._outputs.manifest.only(stored.values()), output_folder(job.run)
+        manifest = self._outputs.manifest.only(stored.values())
+        downloaded = output_folder(self.run.id)
         absent = set(differing(manifest, downloaded, hash_cache()))
         get_files(self.run.store, job.paths.output, manifest.only(absent), folder / "output")
         for name, was in stored.items():

@@ -74,7 +74,7 @@ class Reproduction:
     def __init__(self, destination: Destination, data: bytes, reference: str) -> None:
         self.lock = parse_lock(data, reference)
         self.run, self.generation = self.lock.run, self.lock.generation
-        self.inputs = self.lock.inputs
+        self.key, self.inputs = self.lock.key, self.lock.inputs
         self.reference = reference
         self._destination = destination
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tunelock.runs.references import read_listing
+from tunelock.runs.same_training import training_inputs
 from tunelock.runs.staged import StagedRows
 from tunelock.store import Store, paths
 from tunelock.store.records import Record
@@ -18,8 +19,8 @@ _BY_CONTENT = ("data", "inputs", "requirements", "resume_from")
 
 
 def changes(store: Store, old: Record, new: Record) -> list[str]:
-    """Return one line for each difference between two run records."""
-    before, after = dict(old["inputs"]), dict(new["inputs"])
+    """Return one line for each difference between two run records that can change the weights."""
+    before, after = training_inputs(old["inputs"]), training_inputs(new["inputs"])
     lines: list[str] = []
     if before.pop("source", None) != after.pop("source", None):
         lines += _files(*_listings(store, old, new))

@@ -28,6 +28,7 @@ class LockedRun(Protocol):
     """A published run that is reproduced from its lock file. `publishing` implements this."""
 
     run: str
+    key: str
     generation: int
     inputs: Record
 

@@ -49,12 +49,14 @@ def run_inputs(spec: Spec, staged: Staged) -> Record:
     references = staged.inputs.references
     files = staged.local_files.files
     # `auto` is keyed as its number, so that `auto` and that number give one run.
-    train = spec.train.model_copy(update={"processes": process_count(spec, staged)})
+    train = {name: value for name, value in train_settings(spec).items() if name != "processes"}
+    if (processes := process_count(spec, staged)) != 1:
+        train["processes"] = processes
     inputs = {
         **spec.model_dump(mode="json", exclude_defaults=True, exclude=left_out),
         "method": spec.train.method,
         "recipe": RECIPE_VERSIONS.get(spec.train.method),
-        "train": train_settings(spec.model_copy(update={"train": train})),
+        "train": train,
         **staged.image.declared,
         "nodes": staged.nodes > 1 and staged.nodes,
         "source": staged.source.digest,

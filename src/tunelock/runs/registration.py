@@ -10,10 +10,16 @@ from tunelock.hashing import digest_value
 from tunelock.home import home_id
 from tunelock.runs import events
 from tunelock.runs.catalog import newest, runs_in
-from tunelock.runs.changes import changes, differ_only_in_stray_files, with_row_counts
+from tunelock.runs.changes import (
+    changed_fields,
+    changes,
+    differ_only_in_stray_files,
+    with_row_counts,
+)
 from tunelock.runs.context import Context
-from tunelock.runs.keys import run_inputs
+from tunelock.runs.keys import process_count, run_inputs
 from tunelock.runs.run import KEY_LENGTH, Invocation, Run, newest_checkpoint
+from tunelock.runs.same_training import find_same_training, training_inputs
 from tunelock.runs.staged import Staged
 from tunelock.store import paths
 from tunelock.store.records import Record, create_record, read_record, write_record
@@ -27,11 +33,15 @@ class Registration:
     def __init__(self, context: Context, staged: Staged) -> None:
         self._context = context
         self._store = context.store
-        self._staged = staged
+        self.staged = staged
         self._flow_run = context.flow_run
         # A run given by its id keeps its inputs, even if this version would key them otherwise.
         inputs = context.run.record["inputs"] if context.run else run_inputs(context.spec, staged)
         if context.lock:
+            # A lock has the run's last spec, whose logging may differ from that in its inputs.
+            is_same = training_inputs(inputs) == training_inputs(context.lock.inputs)
+            if is_same and digest_value(inputs) != context.lock.key:
+                inputs = context.lock.inputs
             context.lock.check(context, staged, inputs)
         self._key = digest_value(inputs)
         self._fresh_starts = paths.fresh_starts(context.spec.name, self._key[:32])
@@ -39,9 +49,17 @@ class Registration:
         self._generation = self._choose_generation()
         is_named = context.run is not None and not context.options.fresh
         self.run = context.run if context.run and is_named else self._run(self._generation)
+        self._adoption: str | None = None
+        if not (self._is_chosen or self.run.find_record()):
+            self._adopt(find_same_training(self._store, context.spec, inputs, self._key))
         self.changes: list[str] = []
         self._context = self.context = self._with_kept_budget()
         """The command's context, with the budget that an earlier command gave the run."""
+
+    @property
+    def trained_as(self) -> str:
+        """The id that the run's training is stored under, or will be."""
+        return str(self._record.get("trained_as") or self.run.trained_as)
 
     @cached_property
     def is_original_run(self) -> bool:
@@ -56,12 +74,11 @@ class Registration:
         """Record the run and say what has changed, or refuse if another run of its name is live."""
         # A sweep's runs are meant to differ and to run together, so they are not compared.
         named = [] if self._context.options.sweep else runs_in(self._store, self.run.name)
-        others = [run for run in named if run.id != self.run.id]
+        others = [run for run in named if run.id not in (self.run.id, self.trained_as)]
         if not self._context.options.alongside:
             for other in others:
                 self._refuse_if_running(other)
-        context = self._context
-        if not (context.options.fresh or self._generation or context.run or context.lock):
+        if not self._is_chosen:
             for other in others:
                 self._refuse_if_resumed(other)
         if self._store.read(self.run.paths.record) is None:
@@ -70,10 +87,16 @@ class Registration:
             marker = paths.numbered(self._fresh_starts, self._generation)
             create_record(self._store, marker, {"flow_run": self._flow_run})
         self.save_invocation()
-        made = {"key": self._key, "created_at": time.time(), "tunelock": __version__}
-        create_record(
-            self._store, self.run.paths.record, {**self._record, **made, "home": home_id()}
-        )
+        self._create_record()
+
+    def confirm(self) -> None:
+        """Record a run that has a job or a result, which this command may only have found."""
+        self.save_invocation()
+        if "trained_as" in self._record:
+            self._create_record()
+        if self._adoption:
+            events.note(self._adoption)
+            self._adoption = None
 
     def save_invocation(self) -> None:
         """Store what `tunelock run RUN` needs to go on without the project's files."""
@@ -85,13 +108,61 @@ class Registration:
         invocation = Invocation(
             spec=context.spec.model_dump(mode="json", exclude_unset=True),
             folder=context.folder,
-            staged=self._staged,
+            staged=self.staged,
             pins=earlier | context.pins,
             from_lock=context.lock is not None,
         ).to_json()
         context.remember_store()
+        if saved and not context.run:
+            self._explain_reuse(saved)
         if saved is None or saved.to_json() != invocation:
             write_record(self._store, self.run.paths.request, invocation)
+
+    @property
+    def _is_chosen(self) -> bool:
+        """Whether the run was named or started with `--fresh`, so that no other stands for it."""
+        context = self._context
+        return bool(context.options.fresh or self._generation or context.run or context.lock)
+
+    def _create_record(self) -> None:
+        made = {"key": self._key, "created_at": time.time(), "tunelock": __version__}
+        create_record(
+            self._store, self.run.paths.record, {**self._record, **made, "home": home_id()}
+        )
+
+    def _adopt(self, same: Run | None) -> None:
+        """Continue a run with the same training. One of another name lends only its attempts."""
+        if same is None:
+            return
+        spec, theirs = self._context.spec, same.record["inputs"].get("train", {})
+        if process_count(spec, self.staged) != theirs.get("processes", 1):
+            self.staged = replace(self.staged, auto_processes=1)
+            self._record["inputs"] = run_inputs(spec, self.staged)
+            self._key = digest_value(self._record["inputs"])
+            self._adoption = (
+                f"{same.id} keeps its one process. For a new run on all GPUs, write "
+                "'train.processes: auto'."
+            )
+        if same.name == spec.name:
+            self.run = same
+        else:
+            self.run, self._record["trained_as"] = self._run(0), same.trained_as
+            self._adoption = (
+                f"{same.id} has the same inputs, so its training is used. To train again, add "
+                "--fresh."
+            )
+
+    def _explain_reuse(self, saved: Invocation) -> None:
+        """Say why an edit to a run's logging has no effect, which may surprise."""
+        before, now = saved.spec.get("train") or {}, self._context.spec.train
+        edits = changed_fields("train.env", before.get("env", {}), now.env)
+        edits += changed_fields("train.args", before.get("args", {}), now.args)
+        if edits and self.run.training.count():
+            names = ", ".join(edit.partition(": ")[0] for edit in edits)
+            events.note(
+                f"A change to {names} cannot change the weights, so {self.run.id} is not trained "
+                "again. To have it logged anew, add --fresh."
+            )
 
     def _with_kept_budget(self) -> Context:
         """Return the context with the run's stored budget, if this command gives none.
@@ -145,8 +216,8 @@ class Registration:
 
     def _refuse_if_resumed(self, other: Run) -> None:
         """Refuse to train these inputs again only because `--resume-from` was left out."""
-        theirs = dict(other.record.get("inputs", {}))
-        if not theirs.pop("resume_from", None) or theirs != self._record["inputs"]:
+        theirs = training_inputs(other.record.get("inputs", {}))
+        if not theirs.pop("resume_from", None) or theirs != training_inputs(self._record["inputs"]):
             return
         if (ended := other.training.latest_recorded()) and ended.state == "succeeded":
             origin = other.staged().resume.run
@@ -162,7 +233,7 @@ class Registration:
         if previous is None:
             return
         differences = changes(self._store, previous.record, self._record)
-        rows = previous.staged().rows, self._staged.rows
+        rows = previous.staged().rows, self.staged.rows
         self.changes = with_row_counts(self._store, differences, *rows)
         if self.changes:
             events.note("\n  ".join([f"Changed since {previous.id}:", *self.changes]))
@@ -170,7 +241,7 @@ class Registration:
             events.warn(
                 "If those files are no inputs of the training, list them in .tunelockignore."
             )
-        if self._staged.resume or self._context.options.fresh:
+        if self.staged.resume or self._context.options.fresh:
             return
         ended = previous.training.latest_recorded()
         if ended and ended.state != "succeeded" and (checkpoint := newest_checkpoint(previous)):

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from tunelock.errors import (
     DamagedError,
+    InputError,
     TunelockError,
 )
 from tunelock.home import home
@@ -56,6 +56,7 @@ class Run:
 
     store: Store
     id: str
+    _record: Record = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def name(self) -> str:
@@ -65,14 +66,27 @@ class Run:
     def paths(self) -> paths.Run:
         return paths.Run(self.id)
 
-    @cached_property
+    @property
     def record(self) -> Record:
-        """The run's inputs, key and time of creation, or `{}` if none is stored. It is cached."""
-        record = read_record(self.store, self.paths.record, "inputs") or {}
-        if "train" in record.get("inputs", {}):
-            # Version 0.1.0 stored secrets here, and many commands show these settings.
-            record["inputs"]["train"] = mask_settings(record["inputs"]["train"])
-        return record
+        """The run's inputs, key and time of creation, or `{}`. It is cached once it is stored."""
+        if not self._record:
+            record = read_record(self.store, self.paths.record, "inputs") or {}
+            if "train" in record.get("inputs", {}):
+                # Version 0.1.0 stored secrets here, and many commands show these settings.
+                record["inputs"]["train"] = mask_settings(record["inputs"]["train"])
+            self._record.update(record)
+        return self._record
+
+    def find_record(self) -> Record:
+        """Return `record`, or `{}` if it is damaged or of a later format."""
+        with suppress(DamagedError, InputError):
+            return self.record
+        return {}
+
+    @property
+    def trained_as(self) -> str:
+        """The id that its training is stored under: another run's, if its spec was renamed."""
+        return str(self.find_record().get("trained_as", self.id))
 
     @property
     def created_at(self) -> float:
@@ -107,7 +121,7 @@ class Run:
 
     @property
     def training(self) -> Attempts:
-        return Attempts(self.store, self.paths.prefix)
+        return Attempts(self.store, paths.Run(self.trained_as).prefix)
 
     def evaluations(self) -> list[Attempts]:
         """Return the attempts of each of its evaluations, oldest first."""
@@ -147,7 +161,7 @@ def page_file(run_id: str) -> Path:
 
 def newest_checkpoint(run: Run) -> Snapshot | None:
     """Return the run's newest checkpoint that is whole in the store."""
-    stored = list_snapshots(run.store, run.paths.prefix, "checkpoint")
+    stored = list_snapshots(run.store, run.training.work, "checkpoint")
     whole = (snapshot for snapshot in reversed(oldest_first(stored)) if snapshot.is_whole)
     return next((s for s in whole if all(is_stored(run.store, p.prefix) for p in s.parts)), None)
 

@@ -11,6 +11,7 @@ from tunelock.runs.catalog import newest, runs_in
 from tunelock.runs.context import Context
 from tunelock.runs.keys import run_inputs
 from tunelock.runs.run import Run
+from tunelock.runs.same_training import training_inputs
 from tunelock.runs.staged import Staged
 from tunelock.staging.source import SourceStep
 from tunelock.store.records import Record
@@ -41,7 +42,7 @@ def run_with_whole_packages(context: Context, staged: Staged) -> Run | None:
 
 
 def _compared(inputs: Record) -> Record:
-    return {name: value for name, value in inputs.items() if name not in _NOT_COMPARED}
+    return {k: v for k, v in training_inputs(inputs).items() if k not in _NOT_COMPARED}
 
 
 def _source_of(run: Run) -> object:

@@ -19,7 +19,8 @@ def _companions(run: Run, checkpoint: Snapshot) -> list[Snapshot]:
     """Return what a script keeps beside its checkpoint, such as DeepSpeed's file `latest`."""
     if run.record["inputs"]["method"] != "script":
         return []
-    state, saves = (list_snapshots(run.store, run.paths.prefix, k) for k in ("state", "checkpoint"))
+    work = run.training.work
+    state, saves = (list_snapshots(run.store, work, kind) for kind in ("state", "checkpoint"))
     newest = {series(save.place): save for save in newest_of_each_series(saves)}
     del newest[series(checkpoint.place)]
     return [*{item.place: item for item in state}.values(), *newest.values()]
@@ -70,7 +71,7 @@ class ResumeStep(Step):
             digest=digest,
             run=run.id,
             checkpoint=name,
-            tracker_run=run.staged().resume.tracker_run or run.id,
+            tracker_run=run.staged().resume.tracker_run or run.trained_as,
         ).to_json()
 
     def cached(self) -> StepValue:

@@ -15,10 +15,13 @@ from tunelock.pipeline.reporter import Reporter
 from tunelock.runs import events
 from tunelock.runs.attempts import Attempt, Attempts
 from tunelock.runs.context import Context
+from tunelock.runs.keys import run_inputs
 from tunelock.runs.options import Options
 from tunelock.runs.registration import Registration
 from tunelock.runs.report import Interrupted, RunFailed, RunReport, error_fields, split_error
 from tunelock.runs.run import Run
+from tunelock.runs.same_training import training_inputs
+from tunelock.store.records import Record
 from tunelock.sweeps.points import Point
 
 _SHUTDOWN_SECONDS = 600
@@ -26,6 +29,8 @@ _SHUTDOWN_SECONDS = 600
 
 class Member:
     run: Run
+    training: Record
+    """The inputs that can change its weights."""
 
     def __init__(self, point: Point, context: Context) -> None:
         self.point = point
@@ -77,6 +82,7 @@ class Member:
                 self._staged = prepare(self.context, reporter)
                 assert self._staged is not None, "a sweep has no --until"
                 self.run = Registration(self.context, self._staged).run
+                self.training = training_inputs(run_inputs(self.context.spec, self._staged))
         except RunFailed as failure:
             cause = failure.__cause__
             kind = TransientError if isinstance(cause, TransientError) else InputError

@@ -88,7 +88,7 @@ class Sweep:
                 self._warn(text, None if text in common else member)
         by_run: dict[str, Member] = {}
         for member in self._members:
-            first = by_run.setdefault(member.run.id, member)
+            first = by_run.setdefault(digest_value(member.training), member)
             # `1e-4` and `0.0001` are one setting.
             if first.context.spec != member.context.spec:
                 raise InputError(

@@ -142,7 +142,7 @@ def test_a_bad_request_uploads_nothing_and_a_quota_is_failed_or_waited_for(cloud
 
     aws.sagemaker.quotas[QUOTA] = 1
     aws.sagemaker.admitting.clear()
-    run_directly(cloud.spec, wait=False, overrides={"name": f"{cloud.name}-other"})
+    run_directly(cloud.spec, wait=False, overrides={"name": f"{cloud.name}-other", "train.seed": 1})
     busy = run_directly(cloud.spec, wait=False)
     assert (busy.status, busy.exit_code, QUOTA in busy.error) == ("busy", 5, True)
     holder, before = aws.sagemaker.only_job(), aws.count("sagemaker:CreateTrainingJob")

@@ -105,7 +105,7 @@ def output_of(store: Store, trained: Attempt) -> Record:
 
 def checkpoint_of(run: Run, step: int) -> Record:
     """Return a reference to a copy of a checkpoint's weights. A running job prunes its own."""
-    saves = [s for s in list_snapshots(run.store, run.paths.prefix, "checkpoint") if s.is_whole]
+    saves = [s for s in list_snapshots(run.store, run.training.work, "checkpoint") if s.is_whole]
     by_step = {save.order[-1]: save for save in sorted(saves, key=lambda save: save.attempt)}
     if step not in by_step:
         kept = ", ".join(map(str, sorted(by_step)))

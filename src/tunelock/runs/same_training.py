@@ -1,0 +1,110 @@
+"""Finds the stored run that has trained what a spec asks for, although its key differs.
+
+A key covers settings that cannot change the weights, such as `logging_steps`, and its form is fixed
+for good. So before a new run is made, the stored runs are compared with it without those settings.
+"""
+
+import json
+import re
+from contextlib import suppress
+
+from tunelock.errors import TunelockError
+from tunelock.runs.catalog import runs_in
+from tunelock.runs.run import KEY_LENGTH, Run, newest_checkpoint
+from tunelock.spec.root import Spec
+from tunelock.store import Store
+from tunelock.store.records import Record
+from tunelock.store.trees import in_parallel
+
+_REPORTING_ARGS = {
+    *("logging_steps", "logging_strategy", "logging_first_step", "disable_tqdm"),
+    *("log_level", "log_level_replica", "log_on_each_node", "include_num_input_tokens_seen"),
+    *("log_completions", "num_completions_to_print", "log_unique_prompts"),
+    *("save_steps", "save_strategy", "save_total_limit"),
+    *("report_to", "run_name", "project", "trackio_space_id"),
+}
+"""A recipe's options for logs, trackers and checkpoints. `keep_best` saves its best by itself."""
+
+_TRACKER = r"(WANDB|MLFLOW|COMET|NEPTUNE|CLEARML|TRACKIO|SWANLAB|TENSORBOARD)_"
+_RECIPE_VARIABLE = re.compile(rf"{_TRACKER}\w+")
+# A script may take an input from a variable such as MLFLOW_MODEL_URI or WANDB_SWEEP_ID.
+_SCRIPT_VARIABLE = re.compile(
+    rf"{_TRACKER}(PROJECT(_NAME)?|ENTITY|WORKSPACE|(RUN_|EXPERIMENT_)?NAME|RUN_GROUP|JOB_TYPE|TAGS"
+    r"|NOTES|MODE|DISABLED|SILENT|WATCH|LOG_MODEL|BASE_URL|TRACKING_(URI|USERNAME)|(LOGGING_)?DIR)"
+)
+
+_trainings: dict[tuple[str, str], Record] = {}
+"""A cache of the stored runs' `training_inputs`. A sweep compares each of its runs with all."""
+
+
+def training_inputs(inputs: Record) -> Record:
+    """Return those of a run's inputs that can change its weights."""
+    train, is_script = dict(inputs.get("train", {})), inputs.get("method") == "script"
+    variable = _SCRIPT_VARIABLE if is_script else _RECIPE_VARIABLE
+    env = train.get("env", {})
+    train["env"] = {name: value for name, value in env.items() if not variable.fullmatch(name)}
+    if not is_script:
+        args = train.get("args", {})
+        # With `eval_steps` emptied, transformers validates as often as it logs.
+        ignored = _REPORTING_ARGS - ({"logging_steps"} if not args.get("eval_steps", 1) else set())
+        train["args"] = {name: value for name, value in args.items() if name not in ignored}
+    # A file that only a tracker's variable names, such as its database, is no input either.
+    all_variables, kept = json.dumps(env), json.dumps(train)
+    files = {
+        path: content
+        for path, content in inputs.get("files", {}).items()
+        if (quoted := json.dumps(path)[1:-1]) in kept or quoted not in all_variables
+    }
+    return _without_empty({**inputs, "train": _without_empty(train, "env", "args"), "files": files})
+
+
+def find_same_training(store: Store, spec: Spec, inputs: Record, key: str) -> Run | None:
+    """Return the run with these training inputs: one of the spec's name, or else of another."""
+    runs = runs_in(store)
+    if any(run.name == spec.name for run in runs):
+        # Only a name that is new can be a renamed spec, which is worth reading every record for.
+        names = {spec.name, *(run.name for run in runs if run.id.endswith(key[:KEY_LENGTH]))}
+        runs = [run for run in runs if run.name in names]
+    wanted = training_inputs(inputs)
+    accepted = [wanted]
+    if "processes" not in spec.train.model_fields_set:
+        # The default was once a single process, and a better default must retrain nothing.
+        train = {k: v for k, v in wanted.get("train", {}).items() if k != "processes"}
+        accepted.append(_without_empty({**wanted, "train": train}))
+    found = [
+        run
+        for run, theirs in zip(runs, in_parallel(_training_of, runs), strict=True)
+        if theirs in accepted and ((run.name, theirs) == (spec.name, wanted) or _has_work(run))
+    ]
+    return max(
+        found,
+        key=lambda run: (run.name == spec.name, _has_result(run), run.created_at),
+        default=None,
+    )
+
+
+def _without_empty(values: Record, *names: str) -> Record:
+    """Drop the empty values, or only those of these names, as a run's inputs do."""
+    return {name: value for name, value in values.items() if value or name not in (names or values)}
+
+
+def _training_of(run: Run) -> Record:
+    """Return a run's training inputs, or `{}` if its record cannot be used."""
+    at = run.store.url, run.id
+    if at not in _trainings and (record := run.find_record()):
+        _trainings[at] = training_inputs(record["inputs"])
+    return _trainings.get(at, {})
+
+
+def _has_result(run: Run) -> bool:
+    last = run.training.latest_recorded()
+    return last is not None and last.state == "succeeded"
+
+
+def _has_work(run: Run) -> bool:
+    """Return whether a run has a result, a live job or a checkpoint."""
+    if _has_result(run) or newest_checkpoint(run):
+        return True
+    with suppress(TunelockError):
+        return bool((last := run.training.latest()) and last.is_live)
+    return False
