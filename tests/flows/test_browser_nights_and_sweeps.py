@@ -1,7 +1,9 @@
 """Nights and sweeps in the Prefect UI, in real Chromium. `SCREENSHOTS=folder` keeps pictures."""
 
 import json
+import platform
 import re
+from importlib import metadata
 
 import pytest
 from playwright.sync_api import expect
@@ -41,19 +43,23 @@ def store_nights_as_released(project):
     """Ten nights as version 0.1.0 stored them, with their runs deleted since."""
     folder = project.store / f"nights/{project.name}-smoke-local"
     folder.mkdir(parents=True)
+    installed = {each.name.lower(): each.version for each in metadata.distributions()}
+    installed["python"] = platform.python_version()
     for day, score in enumerate([0.72, 0.74, 0.73, 0.76, 0.55, None, 0.74, 0.75, 0.73, 0.76], 10):
         status = {None: "failed", 0.55: "gate_failed"}.get(score, "succeeded")
         record = {"format": 1, "run": f"{project.name}-smoke-local-{day:012}", "started_at": 1.0}
         record |= {"status": status, "score": score, "seconds": 2 + day % 3}
-        record["versions"] = {"trl": f"1.{19 + (day > 13) + (day > 15)}.0"}
+        record["versions"] = installed | {"trl": f"1.{17 + (day > 13) + (day > 15)}.0"}
         (folder / f"202501{day}-030000-ab12.json").write_text(json.dumps(record))
 
 
 def test_a_failed_night_shows_its_history_and_its_retry_uses_the_mended_script(
     project, serve, page, webhook
 ):
+    project.name = project.values["name"] = "tickets"
     project.stepper().set({"evaluate.metric": "score", "notify": webhook.url})
     project.set({"smoke.targets": ["local", "other"], "recovery.max_restarts": 0})
+    project.set({"train.args.pause": 0.4})
     project.set({"targets.other": {"store": str(project.root / "other")}})
     fault = "import os; assert '-smoke-other-' not in os.getcwd()\n"
     project.write("train.py", fault + STEPPER.read_text())
@@ -67,11 +73,11 @@ def test_a_failed_night_shows_its_history_and_its_retry_uses_the_mended_script(
     local, other = (whole_table(page, "Date (UTC)", index) for index in (0, 1))
     photograph(page, "nights")
     assert (len(local), local[0][1:3]) == (11, ["succeeded", "0.75"])
-    assert local[6] == ["2025/01/14 03:00", "gate failed", "0.55", "4 s", "trl: 1.19.0 -> 1.20.0"]
+    assert local[6] == ["2025/01/14 03:00", "gate failed", "0.55", "4 s", "trl: 1.17.0 -> 1.18.0"]
     assert [row[1] for row in other] == ["failed"]
     chart = page.get_by_role("img", name="The recent nights on local")
     expect(chart).to_have_js_property("naturalWidth", 580)
-    expect(page.get_by_role("main")).not_to_contain_text("base64")
+    assert "base64" not in page.get_by_role("main").inner_text()
 
     project.write("train.py", STEPPER.read_text())
     ui.retry(night)
@@ -115,11 +121,9 @@ def test_a_sweep_names_its_tasks_by_setting_and_its_comparison_fits(project, ser
     axes = ["train.args.skill=3,20,39", "train.args.weight_decay_of_the_head=0.0001,0.01"]
     sweep = start(f"sweep/{name}", axes=axes, parallel=2)
     until(lambda: project.notes("trained").count(39) == 2, "the last two runs")
-    until(lambda: "4 of 6" in str(artifacts_of(sweep)), "the progress")
+    until(lambda: "4/6" in str(artifacts_of(sweep)), "the progress")
     ui.open(sweep, "Artifacts")
-    expect(
-        page.get_by_text("4 of 6 runs ended (2 failed, 2 succeeded), 2 under way")
-    ).to_be_visible()
+    expect(page.get_by_text("4/6 ended, 2 failed, 2 under way")).to_be_visible()
     photograph(page, "sweep-progress")
     (project.control / "hold-39").unlink()
     until(lambda: state_of(sweep) == "FAILED", "the sweep")
@@ -147,6 +151,6 @@ def test_a_sweep_with_a_wrong_flag_stops_and_says_why(project, serve, page):
     expect(page.get_by_text("did not start 17 of 20 runs").last).to_be_visible()
     photograph(page, "sweep-stopped")
     open_artifact(ui, sweep, f"{project.name}-comparison")
-    expect(page.get_by_text("unrecognized arguments: --rate 20")).to_be_visible()
+    expect(page.get_by_test_id("markdown-display")).to_contain_text("arguments: --rate 20")
     photograph(page, "sweep-stopped-comparison")
     assert len(project.jobs()) == 3

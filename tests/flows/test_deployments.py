@@ -138,7 +138,7 @@ def test_a_served_sweep_is_cancelled_with_its_jobs_and_a_run_is_judged(project, 
     until(lambda: state_of(sweep) == "CANCELLED", "the cancel")
     until(lambda: "has stopped" in flow_runs(project)[0]["state"]["message"], "its message")
     shown = artifacts_of(sweep)
-    assert shown["progress"]["description"] == "0 of 2 runs ended"
+    assert shown["progress"]["description"] == "0/2 ended"
     assert shown["comparison"]["data"].count("<td>cancelled</td>") == 2
 
     for hold in holds:

@@ -13,6 +13,7 @@ def test_a_long_path_breaks_after_a_slash_and_loses_nothing():
     parts = markdown.text([path]).removeprefix("<p>").removesuffix("</p>").split("<br>")
     assert ("".join(parts), parts[0][-1]) == (path, "/")
     assert max(map(len, parts)) <= 60
+    assert markdown.split_word("per_device_batch_size:", 21) == ["per_device_batch_", "size:"]
 
 
 def test_a_wide_table_continues_under_its_first_column_and_drops_empty_ones():

@@ -13,6 +13,11 @@ from tests.support.waiting import PATIENCE_SECONDS
 
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 QUIET += ["--disable-component-update", "--disable-sync"]
+# Prefect's graph draws every frame anew, which takes a whole core where there is no GPU.
+FEW_FRAMES = """
+window.requestAnimationFrame = draw => setTimeout(() => draw(performance.now()), 250);
+window.cancelAnimationFrame = clearTimeout.bind(window);
+"""
 
 
 @pytest.fixture
@@ -24,6 +29,7 @@ def page():
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
         page = browser.new_page(viewport={"width": 1280, "height": 1000}, reduced_motion="reduce")
         page.set_default_timeout(PATIENCE_SECONDS * 250)
+        page.add_init_script(FEW_FRAMES)
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
         yield page
         photograph(page, "last")

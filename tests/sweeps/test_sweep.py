@@ -69,7 +69,7 @@ def test_a_sweep_stops_when_its_first_runs_and_its_last_fail_alike_before_any_st
     (flow_run,) = flow_runs(project)
     assert flow_run["name"] == f"{project.name}-sweep"
     bar = artifacts_of(flow_run)["progress"]
-    assert (bar["data"], bar["description"]) == (60, "3 of 5 runs ended (3 failed)")
+    assert (bar["data"], bar["description"]) == (60, "3/5 ended, 3 failed")
     assert "train.args.rate=5" in task_runs(flow_run, 4)
 
 

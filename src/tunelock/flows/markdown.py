@@ -112,5 +112,6 @@ def _inline(line: str, longest: int) -> str:
 
 
 def split_word(word: str, longest: int) -> list[str]:
-    """Split a long word into parts of at most `longest` characters, after a slash if it has one."""
-    return re.findall(rf"(?s).{{1,{longest}}}\Z|.{{1,{longest - 1}}}/|.{{{longest}}}", word)
+    """Split a word into parts of at most `longest` characters, after a `/` or else a `_`."""
+    start = rf".{{1,{longest - 1}}}"
+    return re.findall(rf"(?s).{{1,{longest}}}\Z|{start}/|{start}_|.{{{longest}}}", word)

@@ -54,16 +54,17 @@ class SweepView:
                 {**resource, "prefect.resource.name": self._name},
                 payload=report.model_dump(mode="json", exclude={"runs", "comparison"}),
             )
-            status = f"{report.sweep}: {report.status.replace('_', ' ')}"
+            status = report.status.replace("_", " ")
             comparison, shown = report.comparison, reworded(report)
             markdown.show(
                 self._name,
                 "comparison",
+                markdown.heading(f"{report.sweep}: {status}"),
                 markdown.text([shown.error or ""]),
                 markdown.table(_narrow_rows(comparison), _LONGEST_WORD) if comparison else "",
                 markdown.text(conclusion_lines(comparison) if comparison else []),
                 markdown.text(closing_lines(shown)),
-                description=status,
+                description=status.capitalize(),
             )
         self._has_outcome = True
 

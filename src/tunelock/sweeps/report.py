@@ -93,10 +93,10 @@ class SweepProgress(NamedTuple):
     ended: Counter[Status]
 
     def __str__(self) -> str:
-        counts = [f"{n} {status.replace('_', ' ')}" for status, n in self.ended.items()]
-        parts = [f"{self.ended.total()} of {counted(self.total, 'run')} ended"]
-        parts += [f"({', '.join(counts)})"] if counts else []
-        return " ".join(parts) + (f", {self.active} under way" if self.active else "")
+        """Return few words, since an artifact's card shows only about 33 characters."""
+        counts = [*self.ended.items(), ("under way", self.active)]
+        news = (f"{n} {what.replace('_', ' ')}" for what, n in counts if n and what != "succeeded")
+        return ", ".join([f"{self.ended.total()}/{self.total} ended", *news])
 
 
 class SweepFailed(TunelockError):
