@@ -15,7 +15,17 @@ from pathlib import Path
 import psutil
 
 import tunelock
-from benchmarks import data, generation, long_run, overhead, scaling, sweep, training, transfer
+from benchmarks import (
+    data,
+    endpoints,
+    generation,
+    long_run,
+    overhead,
+    scaling,
+    sweep,
+    training,
+    transfer,
+)
 from benchmarks.bench import Bench, say
 from benchmarks.tables import Row, markdown
 from tunelock.orchestrator.home_server import HomeServer
@@ -26,6 +36,7 @@ BENCHMARKS = {
     "noop": overhead.noop,
     "quickstart": training.quick_start,
     "gsm8k": generation.gsm8k,
+    "calls": endpoints.calls,
     "transfer": transfer.transfer,
     "mirror": training.mirror,
     "sweep": sweep.sweep,

@@ -13,6 +13,8 @@ from tests.support.models import build_tiny_model
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NAMES = sorted(spec.parent.relative_to(EXAMPLES).as_posix() for spec in EXAMPLES.rglob("spec.yaml"))
+# Its run is not known until its teacher has answered. tests/endpoints plans and runs it.
+NAMES.remove("distill")
 RECIPES = ["dpo", "grpo", "sft"]
 GSM8K = "---\nconfigs:\n- config_name: main\n  data_files: [{split: train, path: main/*}]\n---\n"
 

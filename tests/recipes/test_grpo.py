@@ -72,7 +72,7 @@ def test_built_in_rewards():
     from tunelock.recipes.rewards import BUILT_IN
 
     completions = [[assistant(text)] for text in ("18", "<think>a\nb</think> <answer>18</answer>")]
-    assert sorted(BUILT_IN) == sorted(BUILT_IN_REWARDS)
+    assert sorted([*BUILT_IN, "judge"]) == sorted(BUILT_IN_REWARDS)
     assert BUILT_IN["numeric"](completions, answer=["#### 17", 18]) == [0, 1]
     assert BUILT_IN["exact_match"](completions, answer=[18, None]) == [1, None]
     formulas = [[assistant(text)] for text in (r"<think>1</think>\boxed{2/4}", "$1$", "Hm.", "1")]

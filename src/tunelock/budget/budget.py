@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from secrets import token_hex
+from typing import TYPE_CHECKING
 
 from tunelock.backends import backend_class
 from tunelock.backends.base import Backend
@@ -18,6 +19,7 @@ from tunelock.budget.shares import (
     Charge,
     PendingJob,
     allot,
+    kept_after_training,
     shortest_limit,
     still_fits,
 )
@@ -30,11 +32,15 @@ from tunelock.runs import events
 from tunelock.runs.attempts import Attempt, Attempts
 from tunelock.runs.context import Context
 from tunelock.runs.costs import dollars, format_price
+from tunelock.runs.endpoints import endpoint_of, evaluation_endpoints, reward_judge
 from tunelock.runs.run import Run
 from tunelock.spec.root import Target
 from tunelock.store import paths
 from tunelock.store.records import Record, peek_record, read_record, write_record
 from tunelock.words import duration
+
+if TYPE_CHECKING:
+    from tunelock.budget.tokens import TokenBudget
 
 _BACKOFF_SECONDS = 0.1
 
@@ -56,10 +62,19 @@ class Budget:
     """The budget of one job. Only `join_sweep` and `reserve` write.
 
     `on` is the context of another target that runs the job, as an evaluation's may be.
+    `early_ledger` stands in for the ledger of a run that is not recorded yet.
     """
 
-    def __init__(self, context: Context, job: Job, on: Context | None = None) -> None:
+    def __init__(
+        self,
+        context: Context,
+        job: Job,
+        on: Context | None = None,
+        *,
+        early_ledger: str | None = None,
+    ) -> None:
         self._context = context
+        self._early_ledger = early_ledger
         self._on = on or context
         self._job = job
         self._paths = paths.Run(job.run)
@@ -87,6 +102,14 @@ class Budget:
         target = spec.targets.get(name, Target())
         kind = backend_class(target.backend)
         return kind.configured(kind.Options.model_validate(target.options))
+
+    @property
+    def tokens(self) -> "TokenBudget":
+        """The same budget, for calls to endpoints."""
+        # Imported late, so that a spec without endpoints loads none of their code.
+        from tunelock.budget.tokens import TokenBudget
+
+        return TokenBudget(self._context, self._job.run, self._ledger, self.limits)
 
     @property
     def reminder(self) -> str | None:
@@ -177,6 +200,29 @@ class Budget:
     def reserve(self, job: Job, backend: Backend, place: Record) -> Reservation:
         """Reserve the job's worst case. With no budget too, since one may be set later."""
         self.join_sweep()
+        judge = reward_judge(self._context.spec) if job.is_training else None
+        if judge is None:
+            return self._reserve_machine(job, backend, place)
+        price, limits, kept = backend.price(), self.limits, 0.0
+        least = self._pending_job(price, job.attempt).min_cost if price and limits else 0
+        if limits:
+            self.require_cappable()
+            kept = kept_after_training(self._pending_evaluation(), limits, self._precedes_calls)
+        endpoint = endpoint_of(self._context.spec, judge.endpoint)
+        job, release = self.tokens.reserve_for_job(job, endpoint, kept, least)
+        try:
+            machine = self._reserve_machine(job, backend, place)
+        except BaseException:
+            release()
+            raise
+
+        def release_both() -> None:
+            machine.release()
+            release()
+
+        return replace(machine, release=release_both)
+
+    def _reserve_machine(self, job: Job, backend: Backend, place: Record) -> Reservation:
         price, limits = backend.price(), self.limits
         if price is None:
             return Reservation(job, {"price": None}, [])
@@ -250,8 +296,14 @@ class Budget:
 
     @property
     def _ledger(self) -> Ledger:
-        owner = paths.Sweep(self._sweep) if self._sweep else self._paths
-        return Ledger(self._context.store, owner.ledger)
+        own = self._early_ledger or self._paths.ledger
+        return Ledger(self._context.store, paths.Sweep(self._sweep).ledger if self._sweep else own)
+
+    @property
+    def _precedes_calls(self) -> bool:
+        """Whether the evaluation will call an endpoint that bills."""
+        spec = self._context.spec
+        return any(endpoint_of(spec, name).cost(1, 1) for name in evaluation_endpoints(spec))
 
     def _entry(self, job: Job, price: Price, place: Record) -> LedgerEntry:
         return LedgerEntry(
@@ -276,7 +328,14 @@ class Budget:
         shortest = min(shortest, price.longest_seconds or shortest)
         evaluation = self._pending_evaluation()
         return PendingJob(
-            job.run, price, job.nodes, shortest, self._is_evaluation, evaluation, wasted_seconds
+            job.run,
+            price,
+            job.nodes,
+            shortest,
+            self._is_evaluation,
+            evaluation,
+            wasted_seconds,
+            self._precedes_calls,
         )
 
     def _pending_evaluation(self) -> PendingJob | None:

@@ -12,7 +12,7 @@ from tunelock.errors import InputError, TunelockError
 from tunelock.job.description import Job
 from tunelock.runs.attempts import Attempt, Attempts
 from tunelock.runs.context import Context
-from tunelock.runs.costs import CostEstimate
+from tunelock.runs.costs import CostEstimate, EndpointCalls
 from tunelock.runs.staged import Staged
 from tunelock.words import counted, duration
 
@@ -66,6 +66,18 @@ def estimate_cost(
             found.estimate, found.like = round(likely.dollars, 6), likely.like
             found.estimate_seconds = round(likely.seconds)
     return found
+
+
+def with_calls(cost: CostEstimate, calls: list[EndpointCalls]) -> CostEstimate:
+    """Return an estimate whose worst case holds these calls to endpoints too."""
+    if cost.most is None or (cost.budget and cost.most >= cost.budget):
+        return cost
+    if unpriced := [each.endpoint for each in calls if each.most is None]:
+        return cost.model_copy(update={"most": None, "bound": f"{unpriced[0]} has no 'price'"})
+    most = round(cost.most + sum(each.most or 0 for each in calls), 6)
+    if cost.budget and cost.budget < most:
+        return cost.model_copy(update={"most": cost.budget, "bound": "the budget"})
+    return cost.model_copy(update={"most": most, "bound": f"{cost.bound}, and the calls above"})
 
 
 def capped(context: Context, job: Job) -> Job:

@@ -14,6 +14,7 @@ from typing import Any, Self
 from tunelock.backends import backend_at
 from tunelock.backends.pricing import Price
 from tunelock.budget.shares import Charge
+from tunelock.endpoints.meter import read_tallies
 from tunelock.errors import TransientError, TunelockError
 from tunelock.runs.attempts import Attempts
 from tunelock.runs.run import Run
@@ -111,6 +112,8 @@ class Ledger:
     def __init__(self, store: Store, prefix: str) -> None:
         self._store = store
         self._prefix = prefix
+        self.tokens = f"{prefix}/{paths.TOKENS}"
+        """The folder with each command's tally of calls to endpoints, and each job's allowance."""
 
     def add(self, entry: LedgerEntry) -> Callable[[], None]:
         """Write a reservation, and return a function that takes it back."""
@@ -124,18 +127,22 @@ class Ledger:
         *,
         hourly: float | None = None,
         settle: bool = False,
+        without_tally: str = "",
     ) -> list[Charge]:
         """Return what each job counts for, leaving out those for the attempt of `excluding`.
 
         `hourly` is used for a job whose price was unknown. `settle` stores the bills that are
-        found.
+        found. Calls to endpoints count too, but for those in the record `without_tally`.
         """
         by_job = defaultdict(list)
         for name in self._store.sizes(self._prefix):
             if name.endswith(".json"):
                 by_job[name.partition("/")[0]].append(f"{self._prefix}/{name}")
+        tallies = by_job.pop(paths.TOKENS, [])
+        charges = self._token_charges(
+            [t for t in tallies if t != f"{self.tokens}/{without_tally}"], settle
+        )
         found = in_parallel(lambda job: self._look_up(job, by_job[job], settle), by_job)
-        charges: list[Charge] = []
         unsettled: dict[tuple[Any, ...], list[Charge]] = defaultdict(list)
         for entries, bill in found:
             if not entries or (
@@ -145,6 +152,57 @@ class Ledger:
             kept = charges if bill.seconds is not None else unsettled[entries[0].slot]
             kept.append(max((_charge(e, bill, hourly) for e in entries), key=_dollars))
         return charges + [max(same_attempt, key=_dollars) for same_attempt in unsettled.values()]
+
+    def token_charges(self) -> list[Charge]:
+        """Return what the calls to endpoints count for."""
+        return self._token_charges(
+            [f"{self.tokens}/{n}" for n in self._store.children(self.tokens)]
+        )
+
+    def move_tallies(self, to: "Ledger", run: str) -> None:
+        """Make this ledger's calls those of `run` in another. Doing it twice counts them once."""
+        for name in self._store.children(self.tokens):
+            if tally := read_record(self._store, f"{self.tokens}/{name}"):
+                write_record(self._store, f"{to.tokens}/{name}", {**tally, "run": run})
+                self._store.remove(f"{self.tokens}/{name}")
+
+    def _token_charges(self, files: list[str], settle: bool = False) -> list[Charge]:
+        records = in_parallel(lambda file: read_record(self._store, file, "dollars"), files)
+        found = [(file, record) for file, record in zip(files, records, strict=True) if record]
+        charges = in_parallel(lambda each: self._token_charge(each[1]), found)
+        for (file, record), charge in zip(found, charges, strict=True):
+            # A job's own tallies go when its run is deleted, and a sweep still counts them.
+            if (
+                settle
+                and "job" in record
+                and "bill" not in record
+                and not charge.is_open
+                and charge.dollars
+            ):
+                bill = {"bill": charge.dollars, "is_settled": charge.is_billed}
+                write_record(self._store, file, {**record, **bill})
+        return charges
+
+    def _token_charge(self, record: Record) -> Charge:
+        """Return a command's tally. A job counts for its allowance until it has ended."""
+        charge = Charge(record["run"], 0, is_tokens=True)
+        if "job" not in record:
+            return replace(charge, dollars=record["dollars"], is_billed=record["is_settled"])
+        if "bill" in record:
+            return replace(charge, dollars=record["bill"], is_billed=record["is_settled"])
+        attempts = Attempts(self._store, record["work"])
+        claim = attempts.find_claim(record["attempt"])
+        if claim is None or claim.job.name != record["job"]:
+            if claim is None and time.time() - record["at"] < _CLAIMING_SECONDS:
+                return replace(charge, dollars=record["dollars"] or 0, is_open=True)
+            return replace(charge, is_billed=True)
+        has_ended = attempts.recorded(claim) is not None
+        tallies = read_tallies(self._store, claim.job.paths.tokens).values()
+        used = sum(tally["dollars"] for tally in tallies)
+        if not has_ended:
+            return replace(charge, dollars=max(record["dollars"] or 0, used), is_open=True)
+        is_settled = all(tally["is_settled"] for tally in tallies)
+        return replace(charge, dollars=used, is_billed=is_settled)
 
     def _look_up(self, job: str, files: list[str], settle: bool) -> tuple[list[LedgerEntry], Bill]:
         """Return a job's reservations and its bill."""

@@ -32,6 +32,8 @@ class Charge:
     is_open: bool = False
     is_billed: bool = False
     outage: TransientError | None = None
+    is_tokens: bool = False
+    """Whether it is for calls to an endpoint, and not for a machine."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class PendingJob:
     """The evaluation job that follows it, for which a share is kept."""
     wasted_seconds: int = 0
     """The time limit within which its last attempt saved nothing."""
+    precedes_calls: bool = False
+    """Whether the evaluation calls an endpoint after it, for which a share is kept too."""
 
     @property
     def min_cost(self) -> float:
@@ -102,6 +106,12 @@ def spent(charges: Sequence[Charge]) -> float:
     return sum(charge.dollars for charge in charges if not charge.is_open)
 
 
+def kept_after_training(evaluation: PendingJob | None, limits: BudgetLimits, calls: bool) -> float:
+    """Return the most that trainings leave for the evaluation's jobs, and for its `calls`."""
+    jobs = _evaluation_reserve(evaluation, limits) * limits.width if evaluation else 0
+    return jobs + limits.budget * _EVALUATIONS_SHARE * calls
+
+
 def _held(charges: Sequence[Charge]) -> float:
     return sum(charge.dollars for charge in charges if charge.is_open)
 
@@ -116,11 +126,12 @@ def _kept_for_evaluations(
     pending: PendingJob, limits: BudgetLimits, charges: Sequence[Charge]
 ) -> float:
     """Return what a training leaves for its own evaluation and those of the runs beside it."""
+    calls = kept_after_training(None, limits, pending.precedes_calls)
     if pending.evaluation is None:
-        return 0
+        return calls
     evaluated = {charge.run for charge in charges if charge.is_evaluation}
-    waiting = {charge.run for charge in charges} - evaluated | {pending.run}
-    return _evaluation_reserve(pending.evaluation, limits) * min(len(waiting), limits.width)
+    waiting = {charge.run for charge in charges if not charge.is_tokens} - evaluated | {pending.run}
+    return calls + _evaluation_reserve(pending.evaluation, limits) * min(len(waiting), limits.width)
 
 
 def _refusal(pending: PendingJob, limits: BudgetLimits, charges: Sequence[Charge]) -> Exception:

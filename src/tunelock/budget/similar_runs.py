@@ -97,12 +97,12 @@ def _ratio(now: Context, staged: Staged, then: Context, staged_then: Staged) -> 
             if (wanted := _number(new, name, 0)) and (done := _number(old, name, 0)):
                 return wanted / done
         return 1
-    ratio = _rows_seen(now.spec, staged) / (_rows_seen(then.spec, staged_then) or 1)
+    ratio = rows_seen(now.spec, staged) / (rows_seen(then.spec, staged_then) or 1)
     long_now, long_then = _tokens_a_row(now, staged), _tokens_a_row(then, staged_then)
     return ratio * long_now / long_then if long_now and long_then else ratio
 
 
-def _rows_seen(spec: Spec, staged: Staged) -> float:
+def rows_seen(spec: Spec, staged: Staged) -> float:
     args = spec.train.args
     if steps := _number(args, "max_steps", 0):
         batch = _number(args, "per_device_train_batch_size", BATCH_SIZE)

@@ -15,18 +15,19 @@ from tunelock.store.trees import in_parallel
 
 
 def spending(runs: Sequence[Run], budget: float | None = None) -> Spending | None:
-    """Return what all jobs of these runs have cost, or None if none of them is billed.
+    """Return what these runs' jobs and calls have cost, or None if none of them is billed.
 
     Without `budget`, it is the one under which the last job was claimed.
     """
     claims = [paid for found in in_parallel(_paid_claims_of, runs) for paid in found]
-    if not claims:
+    calls = [charge for found in in_parallel(_token_charges_of, runs) for charge in found]
+    if not (claims or calls):
         return None
-    last = max((claim for _, claim in claims), key=lambda claim: claim.claimed_at)
-    budget = last.budget if budget is None else budget
-    sweep = last.sweep if len(runs) == 1 else None
+    last = max((claim for _, claim in claims), key=lambda claim: claim.claimed_at, default=None)
+    budget = last.budget if last and budget is None else budget
+    sweep = last.sweep if last and len(runs) == 1 else None
     charges = in_parallel(lambda paid: charge_of(*paid), claims)
-    return _summed(charges, budget).model_copy(update={"sweep": sweep})
+    return _summed([*charges, *calls], budget).model_copy(update={"sweep": sweep})
 
 
 def sweep_spending(store: Store, sweep: str) -> Spending | None:
@@ -55,11 +56,20 @@ def _paid_claims_of(run: Run) -> list[tuple[Attempts, Claim]]:
     return [(work, claim) for work in run.work() for claim in work.claims() if claim.price]
 
 
+def _token_charges_of(run: Run) -> list[Charge]:
+    member = read_record(run.store, run.paths.sweep, "sweep")
+    ledger = Ledger(run.store, (paths.Sweep(member["sweep"]) if member else run.paths).ledger)
+    return [charge for charge in ledger.token_charges() if charge.run == run.id and charge.dollars]
+
+
 def _summed(charges: Sequence[Charge], budget: float | None) -> Spending:
+    unbilled = [charge for charge in charges if not (charge.is_open or charge.is_billed)]
     return Spending(
         spent=_if_known(spent(charges)),
         reserved=_if_known(sum(charge.dollars for charge in charges if charge.is_open)),
-        unbilled=sum(not (charge.is_open or charge.is_billed) for charge in charges),
+        unbilled=sum(not charge.is_tokens for charge in unbilled),
+        tokens=round(spent([charge for charge in charges if charge.is_tokens]), 6),
+        is_exact=not any(charge.is_tokens for charge in unbilled),
         budget=budget,
     )
 

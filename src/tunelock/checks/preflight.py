@@ -92,7 +92,7 @@ class EvaluationTarget(Protocol):
 
 def require_known(skipped: Iterable[str]) -> None:
     """Refuse a `--skip-check` that names no check."""
-    known = {*ESSENTIAL, "overlap", *(name for check in CHECKS for name in check.names)}
+    known = {*ESSENTIAL, "overlap", "judge", *(name for check in CHECKS for name in check.names)}
     for name in skipped:
         if name not in known:
             raise InputError(f"--skip-check: there is no check '{name}'.", suggest(name, known))

@@ -56,7 +56,10 @@ class _PlainDisplay:
             self.step_changed(event)
         elif isinstance(event, events.Message):
             self.message(event)
-        elif isinstance(event, events.JobProgressed) and event.progress.phase:
+        elif (
+            isinstance(event, events.JobProgressed | events.CallsProgressed)
+            and event.progress.phase
+        ):
             self.progressed(event.progress)
 
     def step_changed(self, event: events.StepChanged) -> None:

@@ -4,12 +4,16 @@ import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tunelock.data.column_names import PART_OF, fold
 from tunelock.data.profile import Profile
 from tunelock.data.records import quoted_list
 from tunelock.data.sources import LocatedSource
 from tunelock.spec.data import Data
+
+if TYPE_CHECKING:
+    from tunelock.data.teacher import Teacher
 
 __all__ = ["READER_VERSION", "Profile", "prepare", "prepare_held_out"]
 
@@ -23,12 +27,23 @@ _MEANINGFUL_COLUMNS = (
 )
 
 
-def prepare(data: Data, method: str, located: Mapping[str, LocatedSource], out: Path) -> Profile:
-    """Write train.jsonl, and eval.jsonl and validation.jsonl if there are such rows, to `out`."""
+def prepare(
+    data: Data,
+    method: str,
+    located: Mapping[str, LocatedSource],
+    out: Path,
+    teacher: "Teacher | None" = None,
+    is_judged: bool = False,
+) -> Profile:
+    """Write train.jsonl, and eval.jsonl and validation.jsonl if there are such rows, to `out`.
+
+    `teacher` answers the rows that have no answer. With `is_judged`, those of `eval` need none.
+    """
     # These load numpy, which a run that finds its data cached should not wait for.
     from tunelock.data.profiling import add_findings
     from tunelock.data.reader import SourceReader
     from tunelock.data.sampling import hold_out, sample
+    from tunelock.data.teacher import with_answers
 
     out.mkdir(parents=True, exist_ok=True)
     profile = Profile(rows={})
@@ -37,7 +52,8 @@ def prepare(data: Data, method: str, located: Mapping[str, LocatedSource], out: 
         for role in ("train", "eval", "validation"):
             if role not in located:
                 continue
-            reader = SourceReader(data, method, role)
+            takes_prompts = teacher is not None or (is_judged and role == "eval")
+            reader = SourceReader(data, method, role, takes_prompts=takes_prompts)
             rows = reader.read(located[role], Path(scratch, role))
             profile.read[role], profile.dropped[role] = rows.count, reader.dropped
             profile.warnings += reader.warnings
@@ -48,6 +64,8 @@ def prepare(data: Data, method: str, located: Mapping[str, LocatedSource], out: 
                     profile.unused_columns = reader.unused_columns
         if data.holdout is not None:
             sets["train"], sets["eval"] = hold_out(sets["train"], data.holdout, data.seed)
+        if teacher:
+            sets = with_answers(sets, method, teacher, profile)
         _warn_of_unused_columns(profile, data, method)
         add_findings(profile, sets)
         for role, rows in sets.items():
@@ -58,13 +76,18 @@ def prepare(data: Data, method: str, located: Mapping[str, LocatedSource], out: 
 
 
 def prepare_held_out(
-    data: Data, method: str, located: LocatedSource, out: Path, section: str = "evaluate"
+    data: Data,
+    method: str,
+    located: LocatedSource,
+    out: Path,
+    section: str = "evaluate",
+    takes_prompts: bool = False,
 ) -> list[str]:
     """Write an evaluation suite's own rows to eval.jsonl in `out`, and return the warnings."""
     from tunelock.data.reader import SourceReader
     from tunelock.data.sampling import sample
 
-    reader = SourceReader(data, method, "eval", section)
+    reader = SourceReader(data, method, "eval", section, takes_prompts=takes_prompts)
     with tempfile.TemporaryDirectory(dir=out) as scratch:
         rows = reader.read(located, Path(scratch, "eval"))
         sample(rows, located.source.limit, data.seed).save(out, "eval")

@@ -23,6 +23,10 @@ class Profile(BaseModel):
     """Usable rows in the files, before `limit` and `holdout`."""
     dropped: dict[str, int] = {}
     """Bad rows left out under `bad_rows: drop`."""
+    taught: dict[str, int] = {}
+    """Rows whose answer is the teacher's."""
+    left_out: dict[str, dict[str, int]] = {}
+    """Rows left out for the teacher's reply: `cut`, `empty`, `refused` or `unreadable`."""
     duplicates: dict[str, int] = {}
     """Rows that repeat an earlier one."""
     overlap: dict[str, Overlap] = {}

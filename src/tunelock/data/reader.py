@@ -24,8 +24,8 @@ from tunelock.words import counted
 _BAD_ROWS_SHOWN = 5
 # After a bad row, reading goes this much further so that one message can list several.
 _LOOK_AHEAD_ROWS = 2000
-_MAX_LABELS = 100
-_MAX_LABEL_CHARACTERS = 60
+MAX_LABELS = 100
+MAX_LABEL_CHARACTERS = 60
 _BACKSLASH = ord("\\")
 # A backspace or a form feed before letters, as \boxed and \frac become in JSON written by hand.
 _LOST_BACKSLASH = re.compile(rb"(?<!\\)(?:\\\\)*\\[bf][a-z]")
@@ -34,12 +34,25 @@ _LOST_BACKSLASH = re.compile(rb"(?<!\\)(?:\\\\)*\\[bf][a-z]")
 class SourceReader:
     """Reads the files of one role (train, eval or validation), and collects their warnings."""
 
-    def __init__(self, data: Data, method: str, role: str, section: str = "data") -> None:
+    def __init__(
+        self,
+        data: Data,
+        method: str,
+        role: str,
+        section: str = "data",
+        *,
+        takes_prompts: bool = False,
+    ) -> None:
         self._role = role
         self._drop = data.bad_rows == "drop"
         self._row_warnings: set[str] = set()
         self._normaliser = Normaliser(
-            data, method, self._row_warnings.add, is_eval=role == "eval", section=section
+            data,
+            method,
+            self._row_warnings.add,
+            is_eval=role == "eval",
+            section=section,
+            takes_prompts=takes_prompts,
         )
         self._warning_counts: Counter[str] = Counter()
         self._first_places: dict[str, str] = {}
@@ -127,7 +140,7 @@ class SourceReader:
     def _label_id(self, shaped: Row, ids: dict[str, int]) -> int:
         """Return the id of a row's answer. Long or varied answers are no labels, and all get 0."""
         label = self._label(shaped)
-        if label is None or len(ids) > _MAX_LABELS:
+        if label is None or len(ids) > MAX_LABELS:
             self._label_ids = None
             return 0
         return ids.setdefault(label, len(ids))
@@ -139,7 +152,7 @@ class SourceReader:
             value = shaped["messages"][-1]["content"]
         else:
             value = shaped.get("answer", self._normaliser.label)
-        if not isinstance(value, str | int) or not 0 < len(str(value)) <= _MAX_LABEL_CHARACTERS:
+        if not isinstance(value, str | int) or not 0 < len(str(value)) <= MAX_LABEL_CHARACTERS:
             return None
         return str(value)
 

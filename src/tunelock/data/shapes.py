@@ -17,8 +17,17 @@ class Normaliser:
     """Normalises rows for one method. `warn` is called for a usable row that looks wrong."""
 
     def __init__(
-        self, data: Data, method: str, warn: Callable[[str], None], *, is_eval: bool, section: str
+        self,
+        data: Data,
+        method: str,
+        warn: Callable[[str], None],
+        *,
+        is_eval: bool,
+        section: str,
+        takes_prompts: bool = False,
     ) -> None:
+        """With `takes_prompts`, a row that has no answer becomes a bare `prompt`."""
+        self._takes_prompts = takes_prompts and method != "grpo"
         self.columns = Columns(data, method)
         self._system = data.system
         self._warn = warn
@@ -62,7 +71,7 @@ class Normaliser:
             del values["messages"]
         parts = Parts(row, layout, values, self._system, self._section, self._warn)
         self.used, self.label = parts.used, values.get("label")
-        return self._shape(parts)
+        return (self._takes_prompts and _unanswered(parts)) or self._shape(parts)
 
     def _preference(self, parts: Parts) -> Row:
         split_candidates(parts)
@@ -187,6 +196,23 @@ def _prompt_only(parts: Parts) -> Row:
     if answer is not None:
         others["answer"] = answer
     return shaped | dict(sorted(others.items()))
+
+
+def _unanswered(parts: Parts) -> Row | None:
+    """Return the prompt of a row that has no answer, or None for any other row."""
+    if any(map(parts.has, ("completion", "label", "chosen", "rejected"))):
+        return None
+    turns = parts.turns("messages") if parts.has("messages") else parts.prompt()
+    if turns is None and parts.has("text") and "prompt" not in parts.values:
+        turns = [{"role": "user", "content": parts.text("text")}]
+    if not turns:
+        return None
+    if (last := turns[-1])["role"] == "assistant":
+        if not is_blank(last["content"]) or "tool_calls" in last:
+            return None
+        turns = turns[:-1]
+    is_asked = any(turn["role"] == "user" and not is_blank(turn["content"]) for turn in turns)
+    return parts.finish("prompt", turns) if is_asked else None
 
 
 def _may_be_turns(value: Any) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tunelock.evaluation.classification import Classification, LabelScore
-from tunelock.evaluation.metrics import REWARD_ACCURACY
+from tunelock.evaluation.metrics import JUDGE, REWARD_ACCURACY
 from tunelock.evaluation.verdict import Verdict
 from tunelock.words import counted, printable
 
@@ -29,6 +29,10 @@ def _suite_lines(verdict: Verdict) -> Iterator[str]:
         verdict.format_score(s) for s in (verdict.baseline, verdict.candidate) if s is not None
     ]
     rows = f" on {counted(verdict.n, f'held-out {verdict.unit}')}" if verdict.n else ""
+    if verdict.is_untrusted:
+        yield f"{verdict.metric}{rows}: {verdict.outcome}"
+        yield from verdict_notes(verdict)
+        return
     remark = verdict.outcome if verdict.baseline is not None else _score_interval(verdict)
     yield f"{verdict.metric}{rows}: {' -> '.join(scores)}" + (f" ({remark})" if remark else "")
     if verdict.against not in (None, "the base model"):
@@ -60,7 +64,8 @@ def _suite_lines(verdict: Verdict) -> Iterator[str]:
     yield from verdict_notes(verdict)
     if verdict.measures_style:
         yield "Read the sample answers in the report, or set evaluate.metric to score the answers."
-    if verdict.interval_as_scored and not verdict.direction:
+    is_cut = verdict.capped or verdict.baseline_capped
+    if verdict.interval_as_scored and is_cut and not verdict.direction:
         yield "Raise evaluate.max_new_tokens to let the cut answers finish."
 
 
@@ -82,6 +87,18 @@ def verdict_notes(verdict: Verdict) -> Iterator[str]:
     """Yield the sentences that say how to read one suite's numbers. They hold no user's text."""
     if verdict.measures_style:
         yield STYLE_NOTE
+    if verdict.metric == JUDGE and verdict.interval:
+        yield (
+            f"The win rate is {verdict.format_score(verdict.candidate)} "
+            f"({_score_interval(verdict)}), with a tie as half a win."
+        )
+    yield from verdict.judge.notes(verdict.direction) if verdict.judge else ()
+    if verdict.measures_agreement:
+        yield (
+            "The references are the teacher's own answers, so this measures agreement with the "
+            "teacher, and not whether either is right."
+        )
+    yield from verdict.endpoint.notes() if verdict.endpoint else ()
     if verdict.metric == REWARD_ACCURACY:
         yield (
             "This is the share of pairs on which the model has moved towards the chosen answer, "
@@ -100,7 +117,12 @@ def verdict_notes(verdict: Verdict) -> Iterator[str]:
         if bounds:
             low, high = map(verdict.format_score, bounds)
             allowed = " The gain's interval allows for that." if verdict.interval else ""
-            yield f"With its cut answers finished, {whose} score could be {low} to {high}.{allowed}"
+            ended = (
+                "every answer whole and judged"
+                if verdict.metric == JUDGE
+                else "its cut answers finished"
+            )
+            yield f"With {ended}, {whose} score could be {low} to {high}.{allowed}"
     if verdict.sweep_size > 1:
         yield f"The verdict is corrected for the {verdict.sweep_size:,} runs of its sweep."
 

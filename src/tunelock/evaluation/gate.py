@@ -16,6 +16,8 @@ def apply_gate(verdict: Verdict, gate: Gate | None) -> Verdict:
         return verdict
     misses = [*_score_misses(verdict, gate), *_gain_misses(verdict, gate)]
     misses = misses or list(_untested_drop(verdict, gate))
+    if verdict.judge and verdict.is_untrusted:
+        misses = [("inconclusive", verdict.judge.failure)]
     failed = [reason for outcome, reason in misses if outcome == "failed"]
     unclear = [reason for outcome, reason in misses if outcome == "inconclusive"]
     outcome = "failed" if failed else "inconclusive" if unclear else "passed"
@@ -35,6 +37,9 @@ def _score_misses(verdict: Verdict, gate: Gate) -> Iterator[tuple[Outcome, str]]
         if sign * (best - limit) < 0:
             side = "below" if sign > 0 else "above"
             yield "failed", f"the score {score:.4g} is {side} {name} {limit:g}"
+        elif sign * (worst - limit) < 0 and verdict.has_unreadable_judgements:
+            where = f"the score lies between {low:.4g} and {high:.4g}, around {name} {limit:g}"
+            yield "inconclusive", _unreadable(verdict, where)
         elif sign * (worst - limit) < 0:
             yield (
                 "inconclusive",
@@ -90,9 +95,19 @@ def _untested_drop(verdict: Verdict, gate: Gate) -> Iterator[tuple[Outcome, str]
         )
 
 
+def _unreadable(verdict: Verdict, where: str) -> str:
+    assert verdict.judge
+    return (
+        f"the judgement of {counted(verdict.judge.unreadable)} could not be read, so {where}. "
+        "Raise the args.max_tokens of the judge's endpoint, or choose a stronger judge"
+    )
+
+
 def _why_inconclusive(verdict: Verdict, limit: float, where: str) -> str:
     """Say whether cut answers or too few rows leave a limit inside the interval, and what helps."""
     assert verdict.interval
+    if verdict.has_unreadable_judgements:
+        return _unreadable(verdict, where)
     low, high = verdict.interval_as_scored or verdict.interval
     cut = [
         f"{capped or 0:,} of {whose}"
@@ -100,7 +115,7 @@ def _why_inconclusive(verdict: Verdict, limit: float, where: str) -> str:
             ("the baseline's", verdict.baseline_capped, verdict.baseline_bounds),
             ("the tuned model's", verdict.capped, verdict.candidate_bounds),
         )
-        if bounds
+        if bounds and capped
     ]
     were_cut = f"{' and '.join(cut)} answers hit the token limit"
     if not low <= limit <= high:

@@ -9,6 +9,7 @@ from typing import Any
 
 from tunelock.chat.reasoning import split_reasoning
 from tunelock.evaluation.metrics import (
+    JUDGE,
     LOSS,
     PREFERENCE,
     REWARD,
@@ -133,7 +134,7 @@ def _item(row: Row, index: int, prompt: list[Row], turn: Row) -> Item:
 
 def _needs_no_reference(metric: str, pattern: str | None) -> bool:
     has_no_group = pattern is not None and not re.compile(pattern).groups
-    return metric == REWARD or is_custom(metric) or has_no_group
+    return metric in (JUDGE, REWARD) or is_custom(metric) or has_no_group
 
 
 def _are_turns(value: Any) -> bool:

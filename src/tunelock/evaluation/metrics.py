@@ -24,6 +24,7 @@ LIKELIHOOD = (LOSS, PREFERENCE, REWARD_ACCURACY)
 CLASSIFICATION = "classification"
 TOOL_CALL = "tool_call"
 REWARD = "reward"
+JUDGE = "judge"
 SHORT_NAMES = {"f1": "token_f1", "loss": LOSS, "preference": PREFERENCE}
 """Other names that a recipe accepts. A script may report its own numbers under these."""
 
@@ -148,7 +149,7 @@ TEXT_METRICS = {
     ),
     "token_f1": TextMetric(token_f1),
 }
-BUILT_IN = (*TEXT_METRICS, CLASSIFICATION, TOOL_CALL, REWARD, *LIKELIHOOD)
+BUILT_IN = (*TEXT_METRICS, CLASSIFICATION, TOOL_CALL, JUDGE, REWARD, *LIKELIHOOD)
 
 
 def text_metric(name: str, pattern: str | None = None) -> TextMetric | None:

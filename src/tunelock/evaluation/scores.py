@@ -45,6 +45,10 @@ class Scored:
     """Rows that share a prompt or a conversation share this. None stands alone."""
     row: int | None = None
     """Its number in the held-out rows, from 1. Under `tool_call`, one row has several turns."""
+    judge_reasons: list[str] = field(default_factory=list)
+    """The judge's replies. Under `judge`, the candidate's answer is A in the first and B in the
+    second. Under `reward`, the first is about the candidate's and the second about the baseline's.
+    """
 
     @property
     def counts(self) -> bool:

@@ -4,7 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from tunelock.errors import suggest
-from tunelock.evaluation.metrics import BUILT_IN, LOSS, REWARD, SHORT_NAMES, is_custom
+from tunelock.evaluation.metrics import (
+    BUILT_IN,
+    JUDGE,
+    LIKELIHOOD,
+    LOSS,
+    REWARD,
+    SHORT_NAMES,
+    is_custom,
+)
 from tunelock.evaluation.suites import Suite, can_evaluate, declared_suites, suites_of
 from tunelock.spec.evaluate import MAIN
 from tunelock.spec.loading import section
@@ -63,6 +71,10 @@ def _problems(spec: Spec, suite: Suite) -> Iterator[tuple[str, str]]:
         yield "shots" if given.shots else "baseline", "takes examples from 'data.train'. Add it."
     if suite.metric == REWARD and not spec.train.rewards:
         yield "metric", "scores by 'train.rewards', and there are none. Choose another metric."
+    if suite.metric == JUDGE and given.judge is None:
+        yield "metric", f"needs a judge. Add '{suite.key}.judge: {{endpoint: NAME}}'."
+    if suite.baseline.endpoint and suite.metric in (*LIKELIHOOD, REWARD):
+        yield "baseline", f"is an endpoint, which {suite.metric} cannot score. Choose another."
     if given.lower_is_better is not None and not suite.metric_file:
         yield "lower_is_better", "is for a metric of your own. Remove it."
     if gate and suite.metric in BUILT_IN:
@@ -80,7 +92,9 @@ def _problems_of_reported(spec: Spec, suite: Suite) -> Iterator[tuple[str, str]]
             f"the program's own metric '{suite.metric}' has no baseline to gain on. "
             "Use 'min_score', or add 'baseline: run:<id>'.",
         )
-    if baseline and not spec.evaluate.entry and not baseline.model.startswith("run:"):
+    if suite.baseline.endpoint:
+        yield "baseline", "is an endpoint, which reports no metrics. Choose a built-in metric."
+    elif baseline and not spec.evaluate.entry and not baseline.model.startswith("run:"):
         yield "baseline", "has no metrics of its own. Name run:<id>, or add 'evaluate.entry'."
     elif baseline and baseline.model == "base" and spec.model is None:
         yield "baseline", "is the base model, and there is none. Add 'model', or name run:<id>."

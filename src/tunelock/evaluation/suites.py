@@ -7,6 +7,7 @@ from typing import Any
 
 from tunelock.evaluation.metrics import (
     BUILT_IN,
+    JUDGE,
     LOSS,
     REWARD,
     REWARD_ACCURACY,
@@ -58,6 +59,11 @@ class Suite:
     def metric_file(self) -> str | None:
         return self.metric.rpartition(":")[0] if self.metric and is_custom(self.metric) else None
 
+    @property
+    def takes_prompts(self) -> bool:
+        """Return whether its rows may lack an answer, since a judge needs no reference."""
+        return self.settings.judge is not None and self.metric in (None, JUDGE)
+
     def lower_is_better(self, metric: str) -> bool:
         if metric in BUILT_IN and not self.is_reported:
             return metric == LOSS
@@ -75,7 +81,7 @@ def declared_suites(spec: Spec) -> Iterator[Suite]:
     main = spec.evaluate
     yield _suite(spec, MAIN, main, _own_rows(spec, main, inherits=True))
     for name, given in main.suites.items():
-        shared: dict[str, Any] = {"max_new_tokens": main.max_new_tokens}
+        shared: dict[str, Any] = {"max_new_tokens": main.max_new_tokens, "judge": main.judge}
         if given.data is None:
             shared |= {"baseline": main.baseline, "shots": main.shots, "stop": main.stop}
         elif main.baseline:
@@ -93,6 +99,7 @@ def _suite(spec: Spec, name: str, settings: SuiteSettings, data: Data | None) ->
     can_ask = spec.model is not None and (data is not None or _has_held_out_rows(spec))
     # A script has no rewards and no reference model, so numbers of these names are its own.
     is_built_in = metric in BUILT_IN and metric not in (REWARD, REWARD_ACCURACY)
+    is_built_in &= metric != JUDGE or settings.judge is not None
     asks = is_built_in and can_ask and not (spec.evaluate.entry and name == MAIN)
     return Suite(name, settings, metric, not (asks or is_custom(metric or "")), data)
 

@@ -5,7 +5,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from tunelock.evaluation.classification import Classification
-from tunelock.evaluation.metrics import LOSS, TOOL_CALL
+from tunelock.evaluation.judgement import EndpointBaseline, Judgement
+from tunelock.evaluation.metrics import JUDGE, LOSS, TOOL_CALL
 from tunelock.evaluation.tool_use import ToolUse
 
 Outcome = Literal["passed", "failed", "inconclusive"]
@@ -73,6 +74,11 @@ class Verdict(BaseModel):
     """If so, `gain` is `baseline - candidate`. A positive gain is always an improvement."""
     measures_style: bool = False
     """Whether the score is a loss on answers. That shows closeness to their style, and no more."""
+    measures_agreement: bool = False
+    """Whether references are a teacher's answers. Matching them shows agreement, and no more."""
+    judge: Judgement | None = None
+    endpoint: EndpointBaseline | None = None
+    """Set if the baseline is an endpoint."""
     classification: Classification | None = None
     baseline_classification: Classification | None = None
     tool_use: ToolUse | None = None
@@ -141,6 +147,16 @@ class Verdict(BaseModel):
         return {"right": right, "partly right": partly_right, "wrong": wrong, **unscored}
 
     @property
+    def is_untrusted(self) -> bool:
+        """Return whether its judge has failed the controls, so that the scores say nothing."""
+        return self.judge is not None and not self.judge.trusted
+
+    @property
+    def has_unreadable_judgements(self) -> bool:
+        """Return whether some rows are open to any score, since the judge gave them none."""
+        return self.metric == JUDGE and self.judge is not None and self.judge.unreadable > 0
+
+    @property
     def direction(self) -> int:
         """Return 1 if the interval shows a gain, -1 if it shows a drop, and otherwise 0."""
         return _sign(self.interval)
@@ -149,8 +165,10 @@ class Verdict(BaseModel):
     def outcome(self) -> str | None:
         """Return what the interval shows, in words."""
         if self.interval is None:
-            return None
+            return "inconclusive" if self.is_untrusted else None
         if not self.direction:
+            if self.has_unreadable_judgements and _sign(self.interval_as_scored):
+                return "unclear, since judgements could not be read"
             is_due_to_cuts = _sign(self.interval_as_scored)
             return "unclear, since answers were cut" if is_due_to_cuts else "no clear change"
         if self.measures_style:

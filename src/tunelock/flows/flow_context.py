@@ -22,6 +22,7 @@ from tunelock.reports.notifications import notify
 from tunelock.runs import events
 from tunelock.runs.cancel import Detached, stop_run
 from tunelock.runs.context import Context
+from tunelock.runs.endpoints import endpoint_secrets
 from tunelock.runs.report import RunFailed, RunReport
 from tunelock.runs.run import Run
 
@@ -175,4 +176,5 @@ class _Monitor:
 def secrets_from_blocks(context: Context) -> AbstractContextManager[None]:
     """Load the spec's secrets that the environment lacks from Prefect's Secret blocks."""
     spec = context.spec
-    return secrets_in_flow({*spec.secrets, *(spec.notify.secrets if spec.notify else ())})
+    notifying = spec.notify.secrets if spec.notify else ()
+    return secrets_in_flow({*spec.secrets, *notifying, *endpoint_secrets(spec)})

@@ -12,11 +12,14 @@ from tunelock.errors import (
     DamagedError,
     InputError,
     NotFoundError,
+    OverBudgetError,
     PaymentRequiredError,
     StorageFullError,
     TransientError,
 )
 from tunelock.job.diagnosis import Diagnosis, diagnose
+
+OUT_OF_TOKENS = "its judge used up the share that the budget gave it"
 
 # A recipe prints its own errors in one such line, which holds the cause and the remedy.
 _RECIPES_ERROR = re.compile(r"^tunelock\.errors\.\w+: (.+)", re.MULTILINE)
@@ -58,6 +61,11 @@ class JobFailed(Exception):
     @classmethod
     def from_exit(cls, what: str, log: str, exit_code: int) -> JobFailed:
         """Return the failure of a command that exited with an error, diagnosed from its log."""
+        if f"tunelock.errors.{OverBudgetError.__name__}: " in log:
+            advice = "It continues from its newest checkpoint once the budget allows."
+            return cls(
+                OUT_OF_TOKENS, Diagnosis("budget", False, [OUT_OF_TOKENS], advice), exit_code
+            )
         how = f"exited with code {exit_code}"
         if -exit_code in signal.Signals.__members__.values():
             how = f"was killed by {signal.Signals(-exit_code).name}"

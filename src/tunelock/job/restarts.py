@@ -10,7 +10,7 @@ from tunelock.job.diagnosis import Diagnosis
 
 _LONGEST_PAUSE = 60
 _SHORTEST_OUTAGE_PAUSE = 1
-FATAL_EVEN_AFTER_PROGRESS = ("disk_full", "diverged")
+FATAL_EVEN_AFTER_PROGRESS = ("budget", "disk_full", "diverged")
 
 
 class RestartPolicy:

@@ -162,6 +162,9 @@ class Runner:
         self._background.every(_MIRROR_POLL_SECONDS, mirror.sync)
         if self._backup:
             self._background.every(_MIRROR_POLL_SECONDS, self._back_up_exports, is_vital=False)
+        if job.is_recipe:
+            # The reward `judge` keeps its replies and its spending in the store.
+            environment.variables["TUNELOCK_STORE"] = self._store.url
         program = Program(job, workspace, environment, places, cluster)
         Supervisor(
             job,

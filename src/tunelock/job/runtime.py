@@ -11,10 +11,10 @@ import tunelock
 ARCHIVE = "runtime.zip"
 
 _MODULES = ("__init__", "errors", "file_locks", "hashing", "secret_detection")
-_PACKAGES = ("chat", "job", "matching", "recipes", "store")
+_PACKAGES = ("chat", "endpoints", "job", "matching", "recipes", "store")
 _SUFFIXES = (".py", ".ini")
 _MAIN = "from tunelock.job.main import main\n\nmain()\n"
-_NOT_THE_RUNNERS = ("tunelock/chat", "tunelock/matching", "tunelock/recipes")
+_NOT_THE_RUNNERS = ("tunelock/chat", "tunelock/endpoints", "tunelock/matching", "tunelock/recipes")
 
 
 def write_runtime(destination: Path) -> None:

@@ -10,7 +10,7 @@ from fractions import Fraction
 
 from tunelock.matching.formulas import delimited, is_bare_formula, same_formula
 
-BUILT_IN_REWARDS = ("exact_match", "format", "math", "numeric", "regex")
+BUILT_IN_REWARDS = ("exact_match", "format", "judge", "math", "numeric", "regex")
 NEED_MATH_VERIFY = ("math", "numeric")
 IDEOGRAPHS = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 """The ranges of the scripts that have no spaces, in which each character counts as a word."""

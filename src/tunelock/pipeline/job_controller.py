@@ -22,7 +22,7 @@ from tunelock.errors import (
     TunelockError,
 )
 from tunelock.job.description import Job
-from tunelock.job.failures import JobFailed
+from tunelock.job.failures import OUT_OF_TOKENS, JobFailed
 from tunelock.job.retry import retry_transient
 from tunelock.job.runtime import ARCHIVE, write_runtime
 from tunelock.pipeline.job_notes import JobNotes, emit_progress
@@ -227,7 +227,8 @@ class JobController:
             used = number - start + (first.state != "cached")
             allow_extra_attempt(attempt)
             if attempt.ran_out_of_budget:
-                events.note(f"Attempt {number} has used up the time that the budget gave it.")
+                what = "tokens" if attempt.result.reason == OUT_OF_TOKENS else "time"
+                events.note(f"Attempt {number} has used up the {what} that the budget gave it.")
             elif not attempt.was_withdrawn:
                 if attempt.state != "lost" or used >= allowed:
                     raise JobEnded(attempt)

@@ -51,7 +51,7 @@ def load_context(reference: SpecLike, options: Options | None = None) -> Context
         draft.override(options.overrides)
         if options.target is not None:
             draft.override({"target": options.target}, "--target")
-        draft.add_user_targets()
+        draft.add_user_config()
         spec = draft.validate(partial(check_spec, stored=stored))
     target = spec.targets.get(spec.target, Target())
     kind = backend_class(target.backend)

@@ -106,6 +106,15 @@ def prefetch_data(
     return data
 
 
+def rows_step(context: Context) -> RowsStep:
+    if not (context.spec.data and context.spec.data.teacher):
+        return RowsStep(context)
+    # Imported late, so that a spec without endpoints loads none of their code.
+    from tunelock.pipeline.teacher import TaughtRowsStep
+
+    return TaughtRowsStep(context)
+
+
 def require_training(context: Context) -> None:
     """Refuse a spec or a run that can only be evaluated."""
     run, spec = context.run, context.spec
@@ -171,7 +180,13 @@ def _check_target(context: Context) -> int:
 def _training_inputs(
     context: Context, staged: Staged, cached_only: bool
 ) -> tuple[StepState, Staged]:
-    parts = [_value(step(context), cached_only) for step in (RowsStep, InputsStep, ModelStep)]
+    steps = [rows_step(context), InputsStep(context), ModelStep(context)]
+    if context.spec.data and context.spec.data.teacher and not cached_only:
+        # A mistake in the inputs or the model is found before the teacher is paid.
+        results = {step: step.run() for step in reversed(steps)}
+    else:
+        results = {step: _value(step, cached_only) for step in steps}
+    parts = [results[step] for step in steps]
     if PENDING in parts:
         return "pending", staged
     rows, inputs, model = (part.value for part in parts)

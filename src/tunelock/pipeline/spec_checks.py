@@ -11,9 +11,12 @@ from pydantic import ValidationError
 
 from tunelock.backends import backend_class
 from tunelock.errors import InputError, suggest
+from tunelock.evaluation.metrics import JUDGE
 from tunelock.evaluation.spec_problems import evaluation_problems, unknown_metrics
+from tunelock.evaluation.suites import declared_suites
 from tunelock.job.placeholders import PLACEHOLDER
 from tunelock.matching import BUILT_IN_REWARDS
+from tunelock.runs.endpoints import reward_judge
 from tunelock.secret_detection import find_in_settings, token_variables
 from tunelock.spec.loading import section
 from tunelock.spec.problems import Problem, problems_of
@@ -51,6 +54,7 @@ def check_spec(
     except ValidationError:
         return
     yield from evaluation_problems(spec)
+    yield from _endpoints(spec)
     if spec.model == f"run:{spec.name}":
         yield Problem(
             ("model",),
@@ -94,6 +98,31 @@ def _names(values: dict[str, Any]) -> Iterator[Problem]:
             yield Problem(("train", "rewards", index), f"'{name}' is not built in. {hint}")
 
 
+def _endpoints(spec: Spec) -> Iterator[Problem]:
+    named: dict[Location, object] = {("data", "teacher"): spec.data and spec.data.teacher}
+    for suite in declared_suites(spec):
+        own = spec.evaluate.suites.get(suite.name, spec.evaluate)
+        named[*suite.location, "baseline"] = own.baseline and own.baseline.endpoint
+        named[*suite.location, "judge"] = own.judge and own.judge.endpoint
+    judged: list[Location] = [
+        ("train", "rewards", i) for i, r in enumerate(spec.train.rewards) if r.name == JUDGE
+    ]
+    for place in judged[1:]:
+        yield Problem(place, "is a second judge. Keep one, with all that counts in its rubric.")
+    try:
+        named |= dict.fromkeys(judged[:1], (judge := reward_judge(spec)) and judge.endpoint)
+    except ValidationError:
+        usage = "Add 'evaluate.judge', or give it 'args: {endpoint: NAME, rubric: TEXT}' alone."
+        yield Problem(judged[0], f"needs a judge. {usage}")
+    for place, name in named.items():
+        if name is not None and name not in spec.endpoints:
+            example = f"Add it, like 'endpoints: {{{name}: {{url: URL, model: MODEL}}}}'."
+            hint = suggest(str(name), spec.endpoints) or example
+            yield Problem(place, f"'{name}' is not under 'endpoints'. {hint}")
+    if spec.data and spec.data.teacher and spec.train.method not in ("sft", "grpo"):
+        yield Problem(("data", "teacher"), "answers the rows of sft and grpo alone. Remove it.")
+
+
 def _placeholders(values: dict[str, Any]) -> Iterator[Problem]:
     known = ["output_dir", "checkpoint_dir", "data_dir", "run_id", "tracker_run_id"]
     known += ["model_dir"] if values.get("model") else []
@@ -130,7 +159,12 @@ def _secret_values(values: dict[str, Any]) -> Iterator[tuple[Location, str]]:
     for found in find_in_settings(values):
         if not _CHECK_THEMSELVES.fullmatch(".".join(map(str, found.path))):
             yield found.path, found.kind
-    declared = (name for _, name in _texts(values.get("secrets"), ()) if name.isidentifier())
+    keys = [
+        section(values, "endpoints", name).get("secret") for name in section(values, "endpoints")
+    ]
+    declared = (
+        name for _, name in _texts([values.get("secrets"), keys], ()) if name.isidentifier()
+    )
     for name in sorted({"HF_TOKEN", *declared, *token_variables(os.environ)}):
         if len(secret := os.environ.get(name, "")) >= _SHORTEST_SECRET:
             held = (at for at, text in _texts(values, ()) if secret in text)
@@ -139,6 +173,8 @@ def _secret_values(values: dict[str, Any]) -> Iterator[tuple[Location, str]]:
 
 def _remedy(at: Location) -> str:
     declare = "Export it as a variable, add the variable's NAME to 'secrets'"
+    if at[0] == "endpoints":
+        return "Export it as a variable, and give the variable's NAME as the endpoint's 'secret'."
     if at[:2] == ("train", "setup"):
         return f"{declare}, and write $NAME here."
     if at[:2] == ("train", "env") or at[-2:-1] == ("environment",):

@@ -11,6 +11,7 @@ from tunelock.runs import events
 from tunelock.runs.attempts import Attempt
 from tunelock.runs.catalog import remember_last_run
 from tunelock.runs.context import Context
+from tunelock.runs.endpoints import used_endpoints
 from tunelock.runs.jobs import training_job
 from tunelock.runs.registration import Registration
 from tunelock.runs.staged import Staged
@@ -32,7 +33,15 @@ def _identify(context: Context, staged: Staged) -> TrainingRun:
 
             check_destination(context)
         enforce_checks(context, staged)
+        if not any(used_endpoints(context.spec)):
+            registration.register()
+            return
+        from tunelock.pipeline.endpoint_checks import check_endpoints, endpoints_for
+
+        endpoints = endpoints_for(context, staged, registration.run)
+        check_endpoints(context, staged, endpoints)
         registration.register()
+        endpoints.adopt()
 
     job = training_job(context.spec, staged, registration.run.id)
     controller = controller_for(

@@ -6,7 +6,7 @@ from pydantic import BaseModel, computed_field
 
 from tunelock.errors import InputError
 from tunelock.findings import Finding
-from tunelock.runs.costs import CostEstimate
+from tunelock.runs.costs import CostEstimate, EndpointCalls
 from tunelock.runs.report import STEPS
 
 Action = Literal["run", "attach", "cached", "skipped", "blocked", "unknown"]
@@ -34,6 +34,8 @@ class Plan(BaseModel):
     checks: list[Finding] = []
     cost: CostEstimate | None = None
     """None where no job that is billed would start or is under way."""
+    endpoints: list[EndpointCalls] = []
+    """The calls that `run` would make, in their order."""
     request: dict[str, Any] | None = None
     """If asked for: what the platform would be sent, with secrets masked."""
 

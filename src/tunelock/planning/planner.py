@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tunelock.budget.cost_estimate import capped, estimate_cost
+from tunelock.budget.cost_estimate import capped, estimate_cost, with_calls
 from tunelock.checks.budget import check_budget
 from tunelock.checks.checklist import ESSENTIAL, Checklist
 from tunelock.checks.preflight import check_evaluation_target, check_job, require_known
@@ -34,6 +34,7 @@ from tunelock.runs.attempts import Attempt
 from tunelock.runs.catalog import NoSuchRunError, newest, runs_in
 from tunelock.runs.changes import changes
 from tunelock.runs.context import Context
+from tunelock.runs.endpoints import endpoint_secrets, used_endpoints
 from tunelock.runs.jobs import draft_job, job_name, training_job
 from tunelock.runs.keys import run_inputs
 from tunelock.runs.options import Options, SpecLike, format_spec
@@ -78,7 +79,9 @@ def make_plan(
         scratch_folder() as folder,
     ):
         try:
-            secrets.enter_context(load_secrets(context.spec.secrets))
+            secrets.enter_context(
+                load_secrets([*context.spec.secrets, *endpoint_secrets(context.spec)])
+            )
         except TunelockError as error:
             checklist.add_error("secrets", error)
         return _Planner(_over_overlay(context, folder, checklist), checklist).make(with_request)
@@ -118,15 +121,21 @@ class _Planner:
         )
         training, state = self._look_up(last) if preparation.is_keyed else (None, RunState(None))
         # As in `run`, only a job that is about to start is checked.
-        if training is None or steps.will_submit(training.run, state.latest):
+        trains = training is None or steps.will_submit(training.run, state.latest)
+        if any(used_endpoints(self._context.spec)) and state.evaluation is PENDING:
+            self._plan_calls(training.run.id if training else self._draft().run, trains)
+        if trains:
             job = training.controller.job if training else self._draft()
             self._check(job)
             rendered = self._render(job, state.latest) if training else None
         else:
+            assert training is not None
             self._check_remaining_costs(training, state)
             rendered = self._render_sent(state.latest) if with_request else None
         if with_request and rendered is not None:
             plan.request = Masker(self._context.spec.secrets).value(rendered)
+        if plan.cost and plan.endpoints:
+            plan.cost = with_calls(plan.cost, plan.endpoints)
         plan.checks = self._checklist.findings
         self._fill_steps(last, training, state)
         return plan
@@ -152,6 +161,24 @@ class _Planner:
                 plan.changes = changes(context.store, last.record, planned)
             call("alongside", training.registration.register, warns_as="resume")
         return training, state
+
+    def _plan_calls(self, run: str, trains: bool) -> None:
+        """List the calls to endpoints, and check their keys and prices."""
+        from tunelock.pipeline.endpoint_checks import endpoints_for
+        from tunelock.planning.endpoints import CallPlanner, call_findings
+
+        context, staged, call = self._context, self._preparation.staged, self._preparation.call
+        endpoints = endpoints_for(context, staged, Run(context.store, run))
+        call("endpoints", endpoints.require_usable)
+        planner = CallPlanner(context, staged, endpoints)
+        self._plan.endpoints = (
+            call(
+                "endpoints",
+                lambda: planner.calls(trains=trains),
+                lambda calls: list(call_findings(calls, endpoints.unspent())),
+            )
+            or []
+        )
 
     def _draft(self) -> Job:
         """Return a job with the parts that could be prepared, and stand-ins for the others."""
@@ -254,6 +281,14 @@ class _Planner:
                     for name in STEPS[STEPS.index(first) :]
                     if plan.steps[name].action == "run"
                 }
+        elif self._preparation.awaits_teacher and plan.passed:
+            new = PlannedStep(action="run", why=["The teacher's answers will make a new run."])
+            plan.steps |= dict.fromkeys(("wait", "download"), PlannedStep(action="run"))
+            evaluates = self._preparation.staged.evaluation.get("suites")
+            plan.steps |= {
+                "submit": new,
+                "evaluate": PlannedStep(action="run" if evaluates else "skipped"),
+            }
         if not self._checklist.has("evaluation"):
             plan.steps["evaluate"] = steps.blocked_by(essential)
         if not self._checklist.has("store"):

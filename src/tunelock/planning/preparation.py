@@ -13,7 +13,7 @@ from tunelock.checks.checklist import Checklist
 from tunelock.errors import TunelockError
 from tunelock.findings import Finding
 from tunelock.pipeline.evaluating.suites import SuitesStep
-from tunelock.pipeline.prepare import check_processes, with_local_files
+from tunelock.pipeline.prepare import check_processes, rows_step, with_local_files
 from tunelock.planning import step_findings
 from tunelock.runs import events
 from tunelock.runs.context import Context
@@ -33,7 +33,6 @@ from tunelock.staging.inputs import InputsStep
 from tunelock.staging.lengths import LengthsStep, with_repairs
 from tunelock.staging.model import ModelStep
 from tunelock.staging.resume import ResumeStep
-from tunelock.staging.rows import RowsStep
 from tunelock.staging.source import SourceStep, staged_source
 from tunelock.staging.step import Step, StepValue
 from tunelock.store.records import Record
@@ -59,7 +58,12 @@ class Preparation:
     @property
     def is_keyed(self) -> bool:
         """Whether all that a run's key covers is known."""
-        return self._has_inputs and self._checklist.has("resume")
+        return self._has_inputs and self._checklist.has("resume") and not self.awaits_teacher
+
+    @property
+    def awaits_teacher(self) -> bool:
+        """Whether stand-ins take the place of answers that the teacher has yet to give."""
+        return "planned" in self.staged.rows.teacher
 
     def run(self) -> None:
         if self._context.run:
@@ -79,6 +83,14 @@ class Preparation:
         if self._context.options.resume_from:
             self._resume()
         self._evaluation()
+        if self.awaits_teacher:
+            unknown = "It depends on the teacher's answers, which a plan does not ask for."
+            remedy = "`tunelock run --until data` gets them, and trains nothing."
+            for check in (
+                "lengths",
+                *["evaluation"] * bool(self.staged.rows.profile["taught"].get("eval")),
+            ):
+                self._checklist.add(Finding(check, "could_not_check", unknown, remedy))
 
     def call(
         self,
@@ -186,7 +198,7 @@ class Preparation:
 
     def _data(self) -> None:
         context = self._context
-        rows = self._run_step("data", lambda: RowsStep(context), step_findings.of_rows)
+        rows = self._run_step("data", lambda: rows_step(context), step_findings.of_rows)
         self.staged = replace(self.staged, rows=StagedRows.from_json(rows))
         if rows:
             self.call("data", lambda: shipped_rows(context.spec, self.staged))

@@ -88,6 +88,13 @@ def load_rewards(entries: Sequence[Mapping[str, Any]], columns: Collection[str])
     rewards: dict[str, Reward] = {}
     for entry in entries:
         name, arguments = entry["name"], entry.get("args") or {}
+        if name == "judge":
+            # Imported late, since only this reward needs the store and its libraries.
+            from tunelock.recipes.judge_reward import judge_reward
+
+            rewards[name] = judge_reward(arguments)
+            rewards[name].__name__ = name
+            continue
         function = _find(name)
         offered = _by_parameter(function, columns)
         _check_call(name, function, arguments, offered)

@@ -53,6 +53,8 @@ class ScoredRow:
     baseline_unparsed: bool | None
     left_out: Literal["overlap", "repeat"] | None
     """Why the verdict does not count it."""
+    judge_reasons: list[str]
+    """The judge's replies about it, as in `Scored`."""
 
     def to_json(self) -> str:
         """Return it as one line of JSON, with the characters that a terminal acts on escaped."""
@@ -181,6 +183,7 @@ def _flat_row(suite: str, number: int, row: Scored) -> ScoredRow:
         **_answer_fields(row.candidate, ""),
         **_answer_fields(row.baseline, "baseline_"),
         left_out="overlap" if row.overlaps else "repeat" if row.repeats else None,
+        judge_reasons=row.judge_reasons,
     )
 
 

@@ -13,6 +13,7 @@ from tunelock.errors import DamagedError, ElsewhereError, TransientError
 from tunelock.hashing import digest_value
 from tunelock.job.description import Job
 from tunelock.job.diagnosis import diagnose
+from tunelock.job.failures import OUT_OF_TOKENS
 from tunelock.job.stopping import OUT_OF_BUDGET, STORE_REFUSED, out_of_budget
 from tunelock.runs.secrets import can_mask, masker_for
 from tunelock.runs.stored import Claim, JobResult
@@ -70,8 +71,8 @@ class Attempt:
 
     @property
     def ran_out_of_budget(self) -> bool:
-        """Whether it was ended by the time limit that a budget gave it."""
-        return self.state == "failed" and self.result.reason == OUT_OF_BUDGET
+        """Whether it has used up what a budget gave it: its time, or its judge's tokens."""
+        return self.state == "failed" and self.result.reason in (OUT_OF_BUDGET, OUT_OF_TOKENS)
 
     @property
     def was_withdrawn(self) -> bool:

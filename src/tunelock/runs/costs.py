@@ -28,6 +28,10 @@ class Spending(BaseModel):
     """The most that the other jobs can add. None if nothing bounds it."""
     unbilled: int = 0
     """How many ended jobs have no known bill. `spent` holds their worst case."""
+    tokens: float = 0
+    """The part of `spent` that went to endpoints."""
+    is_exact: bool = True
+    """False if `spent` holds the worst case of calls that a killed process had under way."""
     sweep: str | None = None
     """Set if `budget` is shared with the other runs of this sweep."""
 
@@ -35,10 +39,12 @@ class Spending(BaseModel):
         if self.spent is None:
             yield "Cost: unknown, since a job's price is. A target can state its 'price'."
             return
-        text = f"Cost: {'at most ' if self.unbilled else ''}{dollars(self.spent)}"
+        text = f"Cost: {'at most ' * bool(self.unbilled or not self.is_exact)}{dollars(self.spent)}"
         if self.budget is not None:
             whose = "its sweep's" if self.sweep else "the"
             text += f" of {whose} budget of {dollars(self.budget)}"
+        if self.tokens:
+            text += f", with {dollars(self.tokens)} for endpoints"
         if self.reserved is None:
             text += ", and a job has not ended"
         elif self.reserved:
@@ -46,6 +52,30 @@ class Spending(BaseModel):
         if self.unbilled:
             text += f" (no bill is known for {counted(self.unbilled, 'job')})"
         yield text
+
+
+class EndpointCalls(BaseModel):
+    """The calls that a run would make to one endpoint for one purpose."""
+
+    endpoint: str
+    url: str
+    purpose: str
+    """`teacher`, `controls`, `reward`, `baseline` or `judge`."""
+    sends: str
+    """Which rows leave the machine."""
+    calls: int
+    cached: int = 0
+    """Further requests whose replies are in the store."""
+    most: float | None = None
+    """The most that the calls can cost. None if the endpoint has no price."""
+
+    def lines(self) -> Iterator[str]:
+        cached = f" ({self.cached:,} cached)" if self.cached else ""
+        cost = "with no price given" if self.most is None else f"at most {dollars(self.most)}"
+        calls = f"{counted(self.calls, 'call')} to {self.endpoint}{cached}"
+        yield f"{self.purpose.capitalize()}: {calls}, {cost}"
+        if self.calls:
+            yield f"  Sent to {self.url}: {self.sends}"
 
 
 class CostEstimate(BaseModel):

@@ -31,6 +31,13 @@ class JobProgressed:
 
 
 @dataclass(frozen=True)
+class CallsProgressed:
+    """How many of a batch of calls to an endpoint are done, in the form of a job's progress."""
+
+    progress: JobResult
+
+
+@dataclass(frozen=True)
 class JobPolled:
     """A job has not ended yet. A listener may raise to end the wait for it."""
 
@@ -49,7 +56,7 @@ class Registered:
     run: str
 
 
-Event = StepChanged | Message | JobProgressed | JobPolled | JobLinked | Registered
+Event = StepChanged | Message | JobProgressed | CallsProgressed | JobPolled | JobLinked | Registered
 Listener = Callable[[Event], None]
 
 _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())

@@ -4,17 +4,19 @@ import json
 import re
 import uuid
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import count
 from secrets import token_hex
 from typing import Any
 
 from tunelock.backends.base import UNBUILT_IMAGE, Backend
 from tunelock.errors import InputError
+from tunelock.evaluation.metrics import JUDGE
 from tunelock.hashing import digest_value
 from tunelock.job.description import Job
 from tunelock.job.program.sagemaker_toolkit import hyperparameters_of, toolkit_flags
 from tunelock.runs.context import Context
+from tunelock.runs.endpoints import endpoint_of, reward_judge
 from tunelock.runs.keys import process_count, shipped_rows, train_settings
 from tunelock.runs.run import KEY_LENGTH
 from tunelock.runs.staged import Staged, StagedImage, StagedInputs, StagedModel, StagedSource
@@ -48,7 +50,7 @@ def training_job(spec: Spec, staged: Staged, run_id: str) -> Job:
         command=train.command,
         hyperparameters=_hyperparameters(spec) if is_script else {},
         env=train.env,
-        secrets=spec.secrets,
+        secrets=_secrets(spec),
         setup=train.setup,
         workdir=train.workdir or ".",
         processes=process_count(spec, staged),
@@ -145,13 +147,28 @@ def _recipe_config(spec: Spec, model: Record) -> Record:
         **train.model_dump(include={"sharding"}, exclude_none=True),
         "args": settings.get("args", {}),
         "rewards": [
-            {**reward.model_dump(), "name": shipped["name"]}
+            {**reward.model_dump(), "name": shipped["name"], **_judge_settings(spec, reward.name)}
             for reward, shipped in zip(train.rewards, settings.get("rewards", []), strict=True)
         ],
         "base": {"name": model["name"], "revision": model.get("commit")},
         "checkpoint_seconds": spec.recovery.checkpoint_minutes * 60,
         "keep_checkpoints": spec.recovery.keep_checkpoints,
     }
+
+
+def _judge_settings(spec: Spec, reward: str) -> Record:
+    """Return the `args` with which the job calls the judge, if that is the reward."""
+    judge = reward_judge(spec) if reward == JUDGE else None
+    if judge is None:
+        return {}
+    return {"args": {"endpoint": asdict(endpoint_of(spec, judge.endpoint)), "rubric": judge.rubric}}
+
+
+def _secrets(spec: Spec) -> list[str]:
+    """Return the spec's secrets. A job gets an endpoint's key only if it calls that endpoint."""
+    judge = reward_judge(spec)
+    key = judge and spec.endpoints[judge.endpoint].secret
+    return [*spec.secrets, key] if key and key not in spec.secrets else spec.secrets
 
 
 def job_name(run: str, number: int, token: str | None = None) -> str:

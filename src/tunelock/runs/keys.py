@@ -6,6 +6,7 @@ Their form must never change: a different key retrains a finished run.
 from typing import Any
 
 from tunelock.errors import InputError
+from tunelock.runs.endpoints import reward_identity
 from tunelock.runs.references import identity
 from tunelock.runs.staged import Staged
 from tunelock.source.entries import option_files
@@ -20,6 +21,7 @@ UNKEYED_SECTIONS = (
     "target",
     "targets",
     "secrets",
+    "endpoints",
     "evaluate",
     "recovery",
     "download",
@@ -65,6 +67,7 @@ def run_inputs(spec: Spec, staged: Staged) -> Record:
         },
         # Empty values are dropped below, so a run that needs no repair keeps its key.
         "template_repairs": staged.rows.template_repairs,
+        "judge": reward_identity(spec),
         "model": identity(staged.model.reference),
         "inputs": {name: identity(reference) for name, reference in references.items()},
         "files": {path: content for path, content in files.items() if content},

@@ -36,6 +36,8 @@ class StagedRows(StoredValue):
     profile: Record = {}
     template_repairs: list[str] = []
     """How the chat template's output is corrected for these rows."""
+    teacher: Record = {}
+    """The `ledger` that has paid the teacher. In a plan, also the calls that are `planned`."""
 
     @property
     def counts(self) -> dict[str, int]:

@@ -20,6 +20,7 @@ TORCH = "torch>=2.8"
 """For a machine that may have none. It is a floor, so that the machine's own build stays."""
 MATH_VERIFY = "math-verify"
 _TESTED_MATH_VERIFY = "0.9.0"
+_OPENAI = "openai>=3.76,<4"
 
 _NAME = re.compile(r"^\s*([A-Za-z0-9][\w.-]*)|#egg=([\w.-]+)", re.MULTILINE)
 
@@ -42,9 +43,13 @@ def rewards_of(job: Job) -> list[str]:
 
 def reward_libraries(rewards: Iterable[str], requirements: str, *, pinned: bool) -> list[str]:
     """Return the lines to add to `requirements` for what these built-in rewards import."""
-    if {*rewards}.isdisjoint(NEED_MATH_VERIFY) or MATH_VERIFY in _named(requirements):
-        return []
-    return [f"{MATH_VERIFY}=={_TESTED_MATH_VERIFY}" if pinned else MATH_VERIFY]
+    names, lines = {*rewards}, {}
+    if not names.isdisjoint(NEED_MATH_VERIFY):
+        lines[MATH_VERIFY] = f"{MATH_VERIFY}=={_TESTED_MATH_VERIFY}" if pinned else MATH_VERIFY
+    if "judge" in names:
+        # It keeps its replies in the store, which may be on S3.
+        lines |= {"openai": _OPENAI, "boto3": clients.requirement("boto3")}
+    return [line for name, line in lines.items() if name not in _named(requirements)]
 
 
 def _named(requirements: str) -> set[str]:

@@ -114,6 +114,8 @@ class Data(Section):
     """Parts of a row built from `{column}` placeholders. A bare text is the prompt."""
     system: Text | None = None
     """A system prompt for rows that have none."""
+    teacher: Text | None = None
+    """One of `endpoints`, which answers the rows that have no answer."""
     seed: int = 0
     """The seed of `limit` and `holdout`."""
     bad_rows: Literal["refuse", "drop"] = "refuse"

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, field_validator
 
 from tunelock.spec.data import Columns, Rows, Template
+from tunelock.spec.endpoints import ENDPOINT, Judge
 from tunelock.spec.fields import Section, Text, Texts, shorthand
 
 MAIN = "main"
@@ -35,11 +36,16 @@ class Baseline(Section):
     """What the tuned model is compared with."""
 
     model: Text = "base"
-    """`base`, an earlier run as `run:<id>`, or any other model. A bare value stands for this."""
+    """`base`, `run:<id>`, `endpoint:NAME` or any other model. A bare value stands for this."""
     shots: int | None = Field(None, ge=0, le=_MAX_SHOTS)
     """How many training rows it is shown as examples. By default, as many as the tuned model."""
     system: Text | None = None
     """A system prompt for the baseline alone, in place of the rows' own."""
+
+    @property
+    def endpoint(self) -> str | None:
+        """Return the name of the endpoint that it is, if it is one."""
+        return self.model.removeprefix(ENDPOINT) if self.model.startswith(ENDPOINT) else None
 
 
 class SuiteSettings(Section):
@@ -60,6 +66,8 @@ class SuiteSettings(Section):
     lower_is_better: bool | None = None
     """For a metric of your own. By default, only if its name has `loss`, `error` or the like."""
     baseline: Annotated[Baseline, BeforeValidator(shorthand("model"))] | None = None
+    judge: Annotated[Judge, BeforeValidator(shorthand("endpoint"))] | None = None
+    """The judge of the metric `judge`, and of the GRPO reward of that name."""
     shots: int = Field(0, ge=0, le=_MAX_SHOTS)
     """How many training rows both models are shown as examples."""
     max_new_tokens: int | None = Field(None, ge=1)

@@ -71,25 +71,24 @@ class Draft:
                 self.places.setdefault(at[:depth], flag)
             self.places[at] = flag
 
-    def add_user_targets(self) -> None:
-        """Add the targets of the user's config file. The spec's own keys win."""
+    def add_user_config(self) -> None:
+        """Add the targets and endpoints of the user's config file. The spec's own keys win."""
         path = home() / "config.yaml"
         if not path.is_file():
             return
         document = read_yaml(path, str(path))
         config = document.value or {}
-        shared = config.get("targets") or {} if isinstance(config, dict) else None
-        if not isinstance(shared, dict) or config.keys() - {"targets"}:
-            raise InputError(f"{path} must hold one key, 'targets', with targets by name.")
-        own = self.values.get("targets") or {}
-        if not isinstance(own, dict):
-            return
-        for name, target in shared.items():
-            if name not in own:
-                own[name] = target
-            elif isinstance(target, dict) and isinstance(own[name], dict):
-                own[name] = target | own[name]
-        self.values["targets"] = own
+        if not isinstance(config, dict) or not all(
+            key in ("targets", "endpoints") and isinstance(shared or {}, dict)
+            for key, shared in config.items()
+        ):
+            raise InputError(f"{path} may hold only 'targets' and 'endpoints', each by name.")
+        for key, shared in config.items():
+            own = self.values.get(key) or {}
+            if shared and isinstance(own, dict):
+                self.values[key] = own | {
+                    name: _merged(key, each, own.get(name, {})) for name, each in shared.items()
+                }
         self._record_lines(document, str(path))
 
     def validate(self, check: Check | None = None) -> Spec:
@@ -147,6 +146,15 @@ class Draft:
         while at and at not in self.places:
             at = at[:-1]
         return self.places.get(at, self.shown_as)
+
+
+def _merged(key: str, shared: Any, own: Any) -> Any:
+    """Return a target or an endpoint of the user's config file, under the spec's own keys."""
+    if not (isinstance(shared, dict) and isinstance(own, dict)):
+        return own or shared
+    # The user's key and price are for their server, and not for one that a spec names.
+    is_elsewhere = key == "endpoints" and own.get("url", shared.get("url")) != shared.get("url")
+    return own if is_elsewhere else shared | own
 
 
 def _exists(folder: Path, pattern: str) -> bool:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_v
 
 from tunelock.spec.automation import NotifySection, Smoke
 from tunelock.spec.data import Data
+from tunelock.spec.endpoints import EndpointSettings
 from tunelock.spec.evaluate import Evaluate
 from tunelock.spec.fields import Section, Text, as_json, one_or_many, shorthand
 from tunelock.spec.image import STOCK, Image, ImageField
@@ -94,6 +95,8 @@ class Spec(Section):
     """A pip requirements file, installed on top of the image."""
     secrets: Annotated[list[Annotated[Text, AfterValidator(check_variable_name)]], one_or_many] = []
     """Names of environment variables to hand to the job. Their values are never stored."""
+    endpoints: dict[Text, EndpointSettings] = {}
+    """OpenAI-compatible models by name: for a teacher, a baseline or a judge."""
     train: Train = Train()
     evaluate: Evaluate = Evaluate()
     recovery: Recovery = Recovery()
@@ -118,7 +121,9 @@ class Spec(Section):
             )
         return name
 
-    @field_validator("train", "evaluate", "recovery", "download", "targets", mode="before")
+    @field_validator(
+        "train", "evaluate", "recovery", "download", "targets", "endpoints", mode="before"
+    )
     @classmethod
     def _empty_section(cls, section: Any) -> Any:
         return {} if section is None else section

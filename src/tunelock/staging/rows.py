@@ -1,9 +1,11 @@
 """The step that reads the data, normalises its rows and stores them."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from tunelock.data.prepare import READER_VERSION, prepare
 from tunelock.data.sources import LocatedSource, locate
+from tunelock.evaluation.suites import suites_of
 from tunelock.runs.scratch import scratch_folder
 from tunelock.runs.staged import StagedRows
 from tunelock.spec.data import DataSource
@@ -11,6 +13,9 @@ from tunelock.spec.root import Spec
 from tunelock.staging.step import Step
 from tunelock.store.records import Record
 from tunelock.store.trees import files_under, is_stored, keep_tree, require_manifest
+
+if TYPE_CHECKING:
+    from tunelock.data.teacher import Teacher
 
 ROLES = ("train", "eval", "validation")
 
@@ -21,6 +26,8 @@ def data_sources(spec: Spec) -> dict[str, DataSource]:
 
 class RowsStep(Step):
     name = "data"
+    answer: "Teacher | None" = None
+    """Set by the step of a spec with a teacher."""
 
     @cached_property
     def _located(self) -> dict[str, LocatedSource]:
@@ -29,6 +36,10 @@ class RowsStep(Step):
             for role, source in data_sources(self.spec).items()
         }
 
+    @property
+    def _is_judged(self) -> bool:
+        return any(suite.takes_prompts and suite.data is None for suite in suites_of(self.spec))
+
     def inputs(self) -> object:
         if self.spec.data is None:
             return None
@@ -36,12 +47,19 @@ class RowsStep(Step):
             mode="json", exclude_defaults=True, exclude={role: {"path"} for role in ROLES}
         )
         files = {role: located.fingerprint for role, located in self._located.items()}
-        return [READER_VERSION, self.spec.train.method, settings, files]
+        return [
+            READER_VERSION,
+            self.spec.train.method,
+            settings,
+            files,
+            *["judged"] * self._is_judged,
+        ]
 
     def compute(self) -> Record:
         assert self.spec.data is not None
         with scratch_folder() as folder:
-            profile = prepare(self.spec.data, self.spec.train.method, self._located, folder)
+            data, method = self.spec.data, self.spec.train.method
+            profile = prepare(data, method, self._located, folder, self.answer, self._is_judged)
             tree = keep_tree(self.store, files_under(folder))
         files = require_manifest(self.store, tree).files
         digests = {role: files[f"{role}.jsonl"]["sha256"] for role in profile.rows}

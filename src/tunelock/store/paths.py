@@ -8,6 +8,9 @@ RUNS = "runs"
 TREES = "trees"
 STEPS = "steps"
 LEFTOVERS = "leftovers"
+REPLIES = "replies"
+TOKENS = "tokens"
+"""The folder of a ledger that counts what endpoints cost."""
 
 
 def tree(digest: str) -> str:
@@ -86,6 +89,11 @@ class Sweep:
     @property
     def ledger(self) -> str:
         return f"{self.prefix}/ledger"
+
+
+def early_ledger(name: str, key: str) -> str:
+    """What endpoints have cost before a run was recorded. The run then takes it over."""
+    return f"ledgers/{name}/{key}"
 
 
 def reservation(ledger: str, job: str, token: str) -> str:
@@ -212,6 +220,16 @@ class Attempt:
     def unfinished(self) -> str:
         """What launches wrote before they failed or were stopped, as one tree for each node."""
         return f"{self.prefix}/job/unfinished"
+
+    @property
+    def replies(self) -> str:
+        """The replies of the judge that rewards a GRPO training."""
+        return f"{self.prefix}/job/{REPLIES}"
+
+    @property
+    def tokens(self) -> str:
+        """What each of the job's processes has spent on that judge."""
+        return f"{self.prefix}/job/{TOKENS}"
 
     def run_time(self, start_number: int) -> str:
         """How long one start of a job under a budget has run on SageMaker."""

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 
-from tunelock.errors import InputError, LoginError, TransientError, TunelockError
+from tunelock.errors import InputError, LoginError, OverBudgetError, TransientError, TunelockError
 from tunelock.pipeline.advance import advance, prepare
 from tunelock.pipeline.job_controller import lost_login
 from tunelock.pipeline.reporter import Reporter
@@ -85,7 +85,8 @@ class Member:
                 self.training = training_inputs(run_inputs(self.context.spec, self._staged))
         except RunFailed as failure:
             cause = failure.__cause__
-            kind = TransientError if isinstance(cause, TransientError) else InputError
+            kinds = (kind for kind in (TransientError, OverBudgetError) if isinstance(cause, kind))
+            kind = next(kinds, InputError)
             raise kind(f"With {self.label}: {failure.message}", failure.hint) from failure
 
     def skip_checks(self, names: Collection[str]) -> None:

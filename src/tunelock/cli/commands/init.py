@@ -12,7 +12,7 @@ from tunelock.errors import InputError
 
 
 def init(
-    method: Literal["sft", "dpo", "grpo", "script"] = "sft",
+    method: Literal["sft", "dpo", "grpo", "distill", "script"] = "sft",
     dir: Path = Path(),
     /,
     *,

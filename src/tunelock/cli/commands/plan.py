@@ -109,6 +109,7 @@ def _lines(plan: planning.Plan) -> Iterator[str]:
         yield ""
         yield from _aligned([(_STATES[f.state], f.check, _finding_lines(f)) for f in ordered])
     yield ""
+    yield from (line for calls in plan.endpoints for line in calls.lines())
     yield from plan.cost.lines() if plan.cost else ()
     yield _summary(plan)
 

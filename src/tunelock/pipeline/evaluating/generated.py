@@ -85,7 +85,7 @@ class GeneratedSuite:
         models = {"base": (base, candidate.model if candidate.is_tuned else base)}
         if other := self._staged.baseline.model:
             models["baseline"] = other, other
-        elif base:
+        elif base and not suite.baseline.endpoint:
             models["baseline"] = models["base"]
         models["candidate"] = candidate.model, candidate.model
         asked = {
@@ -118,9 +118,7 @@ class GeneratedSuite:
 
     def verdict(self, given: Mapping[str, list[Record]], sweep_size: int = 1) -> Verdict:
         """Return the verdict on the answers, which are given by their role."""
-        rows = self._scorer.score(
-            given["candidate"], given.get("baseline"), given.get("reference.base")
-        )
+        rows = self._score(given)
         verdict = self._compare(rows, sweep_size)
         is_weak = verdict.is_share and (verdict.baseline or 0) < _WEAK_BASELINE
         shown, retried = self._staged.few_shot, given.get("few_shot.baseline")
@@ -135,12 +133,17 @@ class GeneratedSuite:
                     rows[index] = replace(rows[index], **{role: answer})  # type: ignore[arg-type]
         return verdict.model_copy(update={"scores": keep_scores(self._store, rows)})
 
+    def _score(self, given: Mapping[str, list[Record]]) -> list[Scored]:
+        return self._scorer.score(
+            given["candidate"], given.get("baseline"), given.get("reference.base")
+        )
+
     def _compare(self, rows: list[Scored], sweep_size: int) -> Verdict:
         verdict = compute_verdict(
             self._metric, rows, self._suite.lower_is_better(self._metric), sweep_size
         )
         kept = [row for row in rows if row.counts]
-        details: Record = {}
+        details: Record = {"measures_agreement": self._staged.is_taught}
         if self._metric == metrics.CLASSIFICATION:
             answers: dict[str, list[Answer]] = {
                 "classification": [row.candidate for row in kept],

@@ -12,7 +12,7 @@ from tunelock.evaluation.defaults import (
     rows_with_calls,
 )
 from tunelock.evaluation.items import Item, item_of, read_items
-from tunelock.evaluation.metrics import BUILT_IN, LIKELIHOOD, LOSS, REWARD, TOOL_CALL
+from tunelock.evaluation.metrics import BUILT_IN, JUDGE, LIKELIHOOD, LOSS, REWARD, TOOL_CALL
 from tunelock.evaluation.spec_problems import gate_problems
 from tunelock.evaluation.suites import Suite
 from tunelock.matching import MATCHERS
@@ -45,7 +45,11 @@ def reading_method(spec: Spec, suite: Suite) -> str:
     """Return the method whose shape suits a suite's own rows. GRPO's keeps every column."""
     # Another task's rows have neither the rewards' columns nor, in GRPO's shape, their calls.
     is_default = suite.metric is None and not _is_trained_task(suite)
-    is_rewarded = spec.train.method == "grpo" and suite.metric not in (*LIKELIHOOD, TOOL_CALL)
+    is_rewarded = spec.train.method == "grpo" and suite.metric not in (
+        *LIKELIHOOD,
+        JUDGE,
+        TOOL_CALL,
+    )
     if (is_rewarded and not is_default) or suite.metric_file or suite.settings.pattern:
         return "grpo"
     return "dpo" if suite.metric in (None, *LIKELIHOOD) and suite.metric != LOSS else "sft"
@@ -57,6 +61,14 @@ def choose_metric(
     """Return the metric, having made sure that it can score every row and serve the gate."""
     method = spec.train.method if _is_trained_task(suite) else None
     metric = suite.metric or default_metric(items, method, labels)
+    if suite.metric is None and metric == LOSS and suite.settings.judge:
+        metric = JUDGE if all(item.prompt for item in items) else LOSS
+    if suite.baseline.endpoint and metric in (*LIKELIHOOD, REWARD):
+        raise InputError(
+            f"{suite.key}.baseline: the default metric of these rows is {metric}, which cannot "
+            "score an endpoint.",
+            f"Add '{suite.key}.judge', or set '{suite.key}.metric' to one that reads the answers.",
+        )
     if suite.metric is None and suite.settings.gate:
         _refuse_gate_that_misses_wrong_answers(suite, metric, items)
     needs_answers = metric == REWARD and any(r.name in MATCHERS for r in spec.train.rewards)
@@ -90,7 +102,7 @@ def _refuse_gate_that_misses_wrong_answers(
             f"{LOSS}. That shows only closeness to the references' style: a model that gives "
             "wrong answers can pass.",
             f"Set '{suite.key}.metric' to one that checks the answers, such as contains, regex, "
-            f"token_f1 or your own, or to {LOSS} to gate on style.",
+            f"token_f1, {JUDGE} or your own, or to {LOSS} to gate on style.",
         )
     if metric == TOOL_CALL and (calling := len(rows_with_calls(items))) * 2 < len(items):
         raise InputError(
@@ -131,7 +143,12 @@ def choose_few_shot(
     A base model that was never shown the format of short answers scores near 0 whatever it knows.
     """
     is_default = suite.settings.baseline is None and not suite.settings.shots
-    if not (is_default and has_short_answers(items)) or metric in (*LIKELIHOOD, REWARD, TOOL_CALL):
+    if not (is_default and has_short_answers(items)) or metric in (
+        *LIKELIHOOD,
+        JUDGE,
+        REWARD,
+        TOOL_CALL,
+    ):
         return None
     has_examples = count and _is_trained_task(suite)
     drawn = _draw(items, training, count, seed, _FEW_SHOTS) if has_examples else []

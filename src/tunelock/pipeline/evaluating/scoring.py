@@ -94,6 +94,9 @@ class Scorer:
     def _from_text(self, given: list[Record]) -> list[Answer]:
         given = list(map(self._with_calls_as_text, self._items, given))
         answers = [with_generation(Answer(0.0), each) for each in given]
+        if self._metric == metrics.JUDGE:
+            # Each row is a tie until the judge has been asked.
+            return [replace(answer, score=0.5) for answer in answers]
         if self._metric == metrics.REWARD:
             scores = [each["reward"] for each in given]
         elif code := self._staged.code:

@@ -46,6 +46,10 @@ class StagedSuite(_Stored):
     examples: list[Record] = []
     """The training rows that `shots` asks for."""
     few_shot: FewShot | None = None
+    endpoints: str | None = None
+    """A hash of the settings of the endpoints that it calls."""
+    is_taught: bool = False
+    """Whether some of its references are the teacher's answers."""
 
 
 def staged_suites(result: Record) -> dict[str, StagedSuite]:

@@ -150,6 +150,10 @@ def register_evaluation(
     def register() -> EvaluationRun:
         subject = _subject(context, staged, model and context.options.evaluated_model, checkpoint)
         run = _register(context, staged, subject)
+        if staged.rows.teacher:
+            from tunelock.pipeline.endpoint_calls import Endpoints
+
+            Endpoints(context, run.id, staged.rows.teacher["ledger"]).adopt()
         events.note(f"Evaluating {subject['name']}.")
         return EvaluationRun(context, run, staged, Candidate(**subject["candidate"]))
 

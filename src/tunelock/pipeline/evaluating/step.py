@@ -16,7 +16,8 @@ from tunelock.evaluation.aggregation import (
     verdict_from_totals,
 )
 from tunelock.evaluation.gate import apply_gate
-from tunelock.evaluation.metrics import REWARD
+from tunelock.evaluation.items import Item
+from tunelock.evaluation.metrics import JUDGE, REWARD
 from tunelock.evaluation.scores import Answer, Scored
 from tunelock.evaluation.suites import Suite, suites_of
 from tunelock.evaluation.verdict import Verdict
@@ -30,6 +31,7 @@ from tunelock.pipeline.evaluating.rows import held_out_items
 from tunelock.pipeline.evaluating.staged import staged_suites
 from tunelock.pipeline.evaluating.target import EvalTarget
 from tunelock.runs.context import Context
+from tunelock.runs.endpoints import suite_endpoints
 from tunelock.runs.references import identity
 from tunelock.runs.run import Run
 from tunelock.runs.scratch import scratch_folder
@@ -123,7 +125,7 @@ class EvaluateStep(Step):
         with scratch_folder() as folder:
             for suite in suites:
                 staged = self._staged[suite.name]
-                each = GeneratedSuite(self.store, suite, staged, rows[staged.rows], self._candidate)
+                each = self._generated_suite(suite, rows[staged.rows])
                 evaluated[suite.name] = each
                 for role, prompts in each.prompts(self._training, folder).items():
                     requests[suite.name, role] = self._request_for(suite, role, prompts)
@@ -136,6 +138,19 @@ class EvaluateStep(Step):
             answers = {role: given[r.key] for (suite, role), r in requests.items() if suite == name}
             verdicts[name] = each.verdict(answers, self._sweep_size)
         return verdicts
+
+    def _generated_suite(self, suite: Suite, rows: list[Item]) -> GeneratedSuite:
+        staged = self._staged[suite.name]
+        inputs = self.store, suite, staged, rows, self._candidate
+        if not suite_endpoints(self.spec, suite, staged.metric):
+            return GeneratedSuite(*inputs)
+        # Imported late, so that a spec without endpoints loads none of their code.
+        from tunelock.pipeline.endpoint_calls import Endpoints
+        from tunelock.pipeline.evaluating.endpoint_suite import EndpointSuite
+
+        endpoints = Endpoints(self.context, self._training.run)
+        endpoints.require_usable(suite_endpoints(self.spec, suite, staged.metric))
+        return EndpointSuite(endpoints, *inputs)
 
     def _request_for(self, suite: Suite, role: str, prompts: Prompts) -> GenerationRequest:
         name = role if suite is self._suites[0] else f"{suite.name}-{role}"
@@ -199,6 +214,10 @@ class EvaluateStep(Step):
         scoring = self._test_sets if suite.is_reported else [suite.settings.pattern, staged.code]
         if verdict.metric == REWARD:
             scoring = [self._training.config["rewards"], self._training.source]
+        if verdict.metric == JUDGE and verdict.judge and suite.settings.judge:
+            # A win rate compares only with those against the same baseline, by the same judge.
+            opponent = digest_value(identity(staged.baseline.model or self._candidate.base or {}))
+            scoring = [suite.settings.judge.rubric, verdict.judge.model, against, opponent]
         generation_settings = suite.settings.model_dump(
             include={"shots", "max_new_tokens", "stop"}, exclude_defaults=True
         )

@@ -9,7 +9,7 @@ from tunelock.data.sources import LocatedSource, locate
 from tunelock.errors import InputError
 from tunelock.evaluation.defaults import all_labels
 from tunelock.evaluation.items import read_items
-from tunelock.evaluation.metrics import CLASSIFICATION
+from tunelock.evaluation.metrics import CLASSIFICATION, JUDGE, REWARD
 from tunelock.evaluation.scores import Answer
 from tunelock.evaluation.suites import Suite, suites_of
 from tunelock.hashing import digest_value
@@ -18,6 +18,7 @@ from tunelock.pipeline.evaluating.scoring import custom_scores
 from tunelock.pipeline.evaluating.staged import StagedBaseline, StagedSuite, staged_suites
 from tunelock.runs.catalog import NoSuchRunError, find_run
 from tunelock.runs.context import Context
+from tunelock.runs.endpoints import evaluation_endpoints, reward_identity
 from tunelock.runs.keys import picks_best_checkpoint, shipped_rows
 from tunelock.runs.named_runs import BASELINE_PIN, find_baseline_run, kept_baselines
 from tunelock.runs.references import is_available
@@ -75,7 +76,7 @@ class SuitesStep(Step):
             self._kept,
             baselines,
             earlier,
-            *filter(None, [self._entry_files, self._chooses_on_validation]),
+            *filter(None, [self._entry_files, self._chooses_on_validation, self._endpoints()]),
         ]
 
     def compute(self) -> Record:
@@ -96,6 +97,13 @@ class SuitesStep(Step):
         baselines = (suite.baseline.model or {} for suite in staged_suites(value).values())
         return all(is_available(self.store, each) for each in (*value["kept"].values(), *baselines))
 
+    def _endpoints(self) -> str | None:
+        """Return a hash of the endpoints that the suites may call, and of what they are asked."""
+        spec, unused = self.spec, {"secret", "concurrency", "timeout"}
+        called = [spec.endpoints[n].model_dump(exclude=unused) for n in evaluation_endpoints(spec)]
+        found = [called, reward_identity(spec), self._rows.profile.get("taught", {}).get("eval")]
+        return digest_value(found) if any(found) else None
+
     @property
     def _reward_names(self) -> list[str]:
         return [reward.name for reward in self.spec.train.rewards]
@@ -114,6 +122,7 @@ class SuitesStep(Step):
         if suite.data is None:
             return None
         declared = [suite.data.model_dump(mode="json"), rows.reading_method(self.spec, suite)]
+        declared += ["prompts"] * suite.takes_prompts
         return f"rows {digest_value(declared)[:16]}"
 
     @property
@@ -208,7 +217,7 @@ class SuitesStep(Step):
 
     def _baseline_identity(self, suite: Suite) -> object:
         text = self._baseline(suite)
-        if text == "base" or text.startswith("run:"):
+        if text == "base" or text.startswith("run:") or suite.baseline.endpoint:
             return text
         return models.locate_model(self.context, text).whole_reference
 
@@ -216,6 +225,8 @@ class SuitesStep(Step):
         text = self._baseline(suite)
         if text == "base":
             return StagedBaseline()
+        if name := suite.baseline.endpoint:
+            return StagedBaseline(name=f"the endpoint {name} ({self.spec.endpoints[name].model})")
         name = text.removeprefix("run:")
         if text != suite.baseline.model:
             try:
@@ -241,6 +252,11 @@ class SuitesStep(Step):
         folder = scratch / "suites" / suite.name
         folder.mkdir(parents=True)
         tree = self._stage_rows(suite, kept, folder, warnings)
+        is_taught = suite.data is None and bool(self._rows.profile.get("taught", {}).get("eval"))
+        if is_taught and "planned" in self._rows.teacher:
+            # A plan has only stand-ins for the references, by which no metric can be checked.
+            metric = suite.metric or (REWARD if self._reward_names else JUDGE)
+            return StagedSuite(metric=metric, baseline=baseline, rows=tree)
         file = rows.fetch_rows(self.store, tree, "eval", folder)
         items, profile = read_items(file), self._rows.profile
         labels = list(profile.get("labels", {}).get("train", {}))
@@ -265,7 +281,7 @@ class SuitesStep(Step):
             return None
         count = profile.get("rows", {}).get("train", 0)
         seed = self.spec.data.seed if self.spec.data else 0
-        return StagedSuite(
+        staged = StagedSuite(
             metric=metric,
             baseline=baseline,
             rows=tree,
@@ -275,6 +291,9 @@ class SuitesStep(Step):
             examples=rows.choose_examples(suite, items, training, count, seed),
             few_shot=rows.choose_few_shot(suite, metric, items, labels, training, count, seed),
         )
+        # Only what is set is stored, so a suite without endpoints keeps its cached verdict.
+        extra = {"endpoints": self._endpoints(), "is_taught": is_taught}
+        return staged.model_copy(update={key: value for key, value in extra.items() if value})
 
     def _stage_rows(self, suite: Suite, kept: Record, folder: Path, warnings: list[str]) -> str:
         key = self._rows_key(suite)
@@ -282,7 +301,9 @@ class SuitesStep(Step):
             return self._rows.tree
         if key in self._own_rows:
             method = rows.reading_method(self.spec, suite)
-            warnings += prepare_held_out(suite.data, method, self._own_rows[key], folder, suite.key)
+            warnings += prepare_held_out(
+                suite.data, method, self._own_rows[key], folder, suite.key, suite.takes_prompts
+            )
             kept[key] = {"tree": keep_tree(self.store, files_under(folder))}
         return str(kept[key]["tree"])
 

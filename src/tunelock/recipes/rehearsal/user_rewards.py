@@ -59,7 +59,8 @@ class GuardedRewards:
         """`group` is the job's own number of completions for each prompt."""
         self._brief = job
         self._group = group
-        self._entries = job.settings.rewards
+        # The judge is paid for, and its control pairs try it before the job.
+        self._entries = [_SUBSTITUTE if e["name"] == "judge" else e for e in job.settings.rewards]
         self._spent = [0.0] * len(self._entries)
         self._tried: set[int] = set()
         self.warnings: dict[int, InputError] = {}

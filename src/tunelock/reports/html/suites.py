@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from tunelock.errors import DamagedError
 from tunelock.evaluation.charts import Axis
 from tunelock.evaluation.formatting import format_few_shot, gain_words, verdict_notes, weakest_first
-from tunelock.evaluation.metrics import LIKELIHOOD, LOSS
+from tunelock.evaluation.metrics import JUDGE, LIKELIHOOD, LOSS
 from tunelock.evaluation.scores import Scored
 from tunelock.evaluation.verdict import Verdict
 from tunelock.runs.verdicts import read_scores
@@ -51,6 +51,11 @@ class ShownSuite:
         self.scores_generations = verdict.metric not in LIKELIHOOD
         """If not, the scores are of given answers, and the generated ones are only samples."""
         self.score_name = "loss" if verdict.metric == LOSS else "score"
+        self.reason_titles = (
+            ("with this model's answer as A", "with this model's answer as B")
+            if verdict.metric == JUDGE
+            else ("on this model's answer", "on the baseline's answer")
+        )
         self.examples: list[Examples] | None = None
         """None if the store no longer has the rows."""
         with suppress(DamagedError):
@@ -93,7 +98,7 @@ def _choose(rows: Iterable[Scored], verdict: Verdict) -> list[Examples]:
     better, worse, alone = map(
         Examples, ("closer", "further", "furthest") if verdict.measures_style else kinds
     )
-    samples, missed = Examples("samples"), Examples("missed")
+    samples, missed, tied = map(Examples, ("samples", "missed", "tied"))
     sign = -1 if verdict.lower_is_better else 1
     for number, row in enumerate(rows, 1):
         if verdict.metric in LIKELIHOOD and row.candidate.text is not None:
@@ -105,6 +110,10 @@ def _choose(rows: Iterable[Scored], verdict: Verdict) -> list[Examples]:
             alone.add(-sign * score, number, row)
         elif gain := sign * (score - row.baseline.score):
             (better if gain > 0 else worse).add(abs(gain), number, row)
+        elif verdict.metric == JUDGE and row.judge_reasons:
+            tied.add(0, number, row)
         elif verdict.is_share and score == (1 if verdict.lower_is_better else 0):
             missed.add(0, number, row)
-    return [examples for examples in (samples, worse, better, missed, alone) if examples.count]
+    return [
+        examples for examples in (samples, worse, better, missed, tied, alone) if examples.count
+    ]

@@ -1,0 +1,95 @@
+"""Tries a spec's endpoints before its training is paid for."""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+
+from tunelock.errors import InputError
+from tunelock.evaluation.items import Item, item_of, items_for
+from tunelock.evaluation.metrics import JUDGE
+from tunelock.evaluation.suites import Suite, suites_of
+from tunelock.pipeline.endpoint_calls import Endpoints
+from tunelock.pipeline.evaluating.endpoint_suite import baseline_requests, judging_for
+from tunelock.pipeline.evaluating.judging import Judging
+from tunelock.pipeline.evaluating.rows import fetch_rows, held_out_items
+from tunelock.pipeline.evaluating.staged import StagedSuite, staged_suites
+from tunelock.runs import events
+from tunelock.runs.context import Context
+from tunelock.runs.endpoints import reward_identity, reward_judge, suite_endpoints
+from tunelock.runs.run import Run
+from tunelock.runs.scratch import scratch_folder
+from tunelock.runs.staged import Staged
+from tunelock.store import paths
+
+_CONTROL_ROWS = 1000
+"""How many training rows the controls of the reward are drawn from."""
+_TRIAL_ROWS = 3
+
+
+class UntrustedJudgeError(InputError):
+    """A judge has failed its control pairs."""
+
+    code = "judge_untrusted"
+
+
+def endpoints_for(context: Context, staged: Staged, run: Run) -> Endpoints:
+    """Return the endpoints on the budget of a run that may not be recorded yet."""
+    early = staged.rows.teacher.get("ledger") or paths.early_ledger(context.spec.name, run.id)
+    endpoints = Endpoints(context, run.id, early)
+    if run.store.read(run.paths.record) is None:
+        return endpoints
+    endpoints.adopt()
+    return Endpoints(context, run.id)
+
+
+def check_endpoints(context: Context, staged: Staged, endpoints: Endpoints) -> None:
+    """Raise unless each baseline answers, and each judge passes its controls.
+
+    The evaluation later finds these replies in the cache.
+    """
+    if context.run and context.run.record["inputs"].get(JUDGE) != reward_identity(context.spec):
+        raise InputError(
+            f"Another judge or rubric would change the rewards of {context.run.id}.",
+            "Give its spec instead.",
+        )
+    endpoints.require_usable()
+    for suite, inputs, items in endpoint_suites(context, staged):
+        if name := suite.baseline.endpoint:
+            endpoints.ask(name, "baseline", baseline_requests(suite, inputs, items[:_TRIAL_ROWS]))
+    if JUDGE in context.options.skip_checks:
+        return
+    for key, judging, items in judges(context, staged, endpoints):
+        if not (checked := judging.check(items)).trusted:
+            raise UntrustedJudgeError(
+                f"{key}: no job was submitted, since {checked.failure}.",
+                "Choose a stronger model than "
+                f"{checked.model}, or a clearer rubric. To train all the same, add --skip-check "
+                "judge: the verdict is then inconclusive.",
+            )
+        events.note(f"The judge {checked.endpoint} has passed its controls for {key}.")
+
+
+def endpoint_suites(
+    context: Context, staged: Staged
+) -> Iterator[tuple[Suite, StagedSuite, list[Item]]]:
+    """Yield each suite that calls an endpoint, with its inputs and what it scores."""
+    inputs = staged_suites(staged.evaluation)
+    for suite in suites_of(context.spec):
+        if (found := inputs.get(suite.name)) and suite_endpoints(context.spec, suite, found.metric):
+            yield suite, found, items_for(found.metric, held_out_items(context.store, found.rows))
+
+
+def judges(
+    context: Context, staged: Staged, endpoints: Endpoints
+) -> Iterator[tuple[str, Judging, list[Item]]]:
+    """Yield each use of a judge: its place in the spec, and the rows for its controls."""
+    if (judge := reward_judge(context.spec)) and staged.rows:
+        with (
+            scratch_folder() as folder,
+            fetch_rows(context.store, staged.rows.tree, "train", folder).open("rb") as lines,
+        ):
+            items = [item_of(json.loads(line)) for line in islice(lines, _CONTROL_ROWS)]
+        yield "train.rewards", Judging(endpoints, judge, grades=True), items
+    for suite, inputs, items in endpoint_suites(context, staged):
+        if judging := judging_for(endpoints, suite, inputs.metric):
+            yield suite.key, judging, items
