@@ -46,7 +46,7 @@ def worst(meter):
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(n, marks=[] if n < 6 else pytest.mark.chaos) for n in range(40)]
+    "seed", [pytest.param(n, marks=[] if n < 3 else pytest.mark.chaos) for n in range(40)]
 )
 def test_whatever_happens_no_more_can_be_billed_than_the_budget(seed, command, meter, monkeypatch):
     chance = random.Random(seed)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.direct import run_directly
 from tests.support.projects import chain
 from tests.support.rigs import buildah, make_image
 from tests.support.waiting import is_alive, until
@@ -89,10 +90,11 @@ def test_a_pulled_image_that_fails_says_why_and_its_next_attempt_finds_its_check
         "cd /opt/ml; cp checkpoints/kept model/ && exit; touch checkpoints/kept model/stale;"
         "echo the data is odd > output/failure; exit 7"
     )
-    report = alone(project, image, script).run()
+    report = run_directly(alone(project, image, script).spec)
     assert (report.status, log_of(report.run)[0]) == ("failed", f"[tunelock] Pulling {image}.")
     assert "the image exited with code 7: the data is odd" in report.error
-    assert [file.name for file in Path(project.run().output_dir).glob("[!.]*")] == ["kept"]
+    output = Path(run_directly(project.spec).output_dir)
+    assert [file.name for file in output.glob("[!.]*")] == ["kept"]
 
 
 def test_flags_that_an_image_would_never_get_are_refused(project, busybox):
@@ -104,7 +106,7 @@ def test_flags_that_an_image_would_never_get_are_refused(project, busybox):
 
 def test_cancelling_an_image_asks_first_and_then_leaves_nothing(project, busybox):
     script = "trap 'echo asked' TERM; setsid sleep 900 & echo $$ $!; while :; do sleep 0.1; done"
-    run = alone(project, busybox, script).run(wait=False).run
+    run = run_directly(alone(project, busybox, script).spec, wait=False).run
     pids = until(lambda: log_of(run))[0].split()
     project.cli("cancel", run)
     await_end(run)
@@ -114,13 +116,13 @@ def test_cancelling_an_image_asks_first_and_then_leaves_nothing(project, busybox
 
 
 def test_a_script_needs_python_in_its_image(project, busybox):
-    report = project.script("").set({"image": busybox}).run()
+    report = run_directly(project.script("").set({"image": busybox}).spec)
     assert (report.status, report.attempts) == ("failed", 1)
     assert "the image has no Python 3.8" in report.error
 
 
 def test_the_runner_in_an_image_is_cancelled_killed_and_resumed_like_any_other(stepping):
-    run = stepping.run(wait=False).run
+    run = run_directly(stepping.spec, wait=False).run
     held = stepping.held()
     stepping.cli("cancel", run)
     await_end(run)
@@ -128,13 +130,13 @@ def test_the_runner_in_an_image_is_cancelled_killed_and_resumed_like_any_other(s
     assert "[tunelock] Stopped." in log_of(run)
 
     stepping.order("hold@3", "hold@5")
-    stepping.run(wait=False)
+    run_directly(stepping.spec, wait=False)
     held, job = stepping.held(2), find_run(run).training.latest().job.name
     os.kill(int((stepping.home / "jobs" / job / "pid").read_text()), signal.SIGKILL)
     await_end(run)
     assert not is_alive(held["pid"]) and not is_alive(held["worker"])
 
-    report = stepping.run()
+    report = run_directly(stepping.spec)
     assert (report.attempts, stepping.starts()) == (3, [0, 3, 4])
     assert Path(report.output_dir, "model.txt").read_text() == chain(6)
 

@@ -51,10 +51,13 @@ def cloud(project, aws, engine, registry, tmp_path_factory):  # noqa: F811
     aws.registry = Registry(registry.host, registry.user, registry.password)
     aws.images[registry.host] = start
     aws.policy = sagemaker_full_access()
-    project.write("rows.txt", "a row")
-    project.script(SCRIPT, inputs={"train": "rows.txt"}, args={"epochs": 2})
     yield project.set(aws.target())
     buildah("rm", "--all", **storage)
+
+
+def with_script(project):
+    project.write("rows.txt", "a row")
+    return project.script(SCRIPT, inputs={"train": "rows.txt"}, args={"epochs": 2})
 
 
 def log_of(report):
@@ -66,6 +69,22 @@ def uploads(registry):
     return (registry.folder / "log").read_text().count('"PUT ')
 
 
+def test_a_built_image_is_pushed_under_the_managed_policy_and_started_by_digest(
+    cloud,
+    aws,  # noqa: F811
+    registry,
+    busybox,
+):
+    cloud.write("Dockerfile", f"FROM {busybox}\nCOPY note.txt /")
+    cloud.write("note.txt", "baked in")
+    train = {"method": "script", "command": ["/bin/cp", "/note.txt", "/opt/ml/model"]}
+    report = run_directly(cloud.set({"image": {"dockerfile": "Dockerfile"}, "train": train}).spec)
+    assert report.status == "succeeded", report.error
+    assert Path(report.output_dir, "note.txt").read_text() == "baked in"
+    assert aws.sagemaker.only_job().image.startswith(f"{registry.host}/sagemaker-tunelock@sha256:")
+
+
+@pytest.mark.chaos
 def test_a_built_image_starts_by_digest_in_a_bare_python_and_is_not_built_again(
     cloud,
     aws,  # noqa: F811
@@ -82,7 +101,7 @@ def test_a_built_image_starts_by_digest_in_a_bare_python_and_is_not_built_again(
     cloud.write("Dockerfile", f"FROM {bare_python}\nCOPY note.txt /")
     cloud.write("note.txt", "baked in")
     cloud.set({"image": {"dockerfile": "Dockerfile"}, "targets.aws.request": request})
-    first = run_directly(cloud.spec)
+    first = run_directly(with_script(cloud).spec)
     assert "Installing boto3 for the runner" in log_of(first)
     assert first.metrics == {
         "python": [3, 8],
@@ -111,7 +130,7 @@ def test_requirements_baked_into_the_stock_image_leave_nothing_to_install(
     stock = f"{registry.repository()}:stock"
     monkeypatch.setattr(SageMakerBackend, "stock_image", lambda _: stock)
     registry.push(bare_python, stock)
-    cloud.write("needs.txt", "six")
+    with_script(cloud).write("needs.txt", "six")
     report = cloud.set({"image": {"base": "stock"}, "requirements": "needs.txt"}).run()
     assert "Installing" not in log_of(report)
     assert json.loads(Path(report.output_dir, "metrics.json").read_text())["has"] == [

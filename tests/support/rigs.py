@@ -31,9 +31,8 @@ def program(name):
 
 @pytest.fixture
 def mlflow_on_path(tmp_path, monkeypatch):
-    """Make MLflow importable, and return the variables with which a job logs to a new database."""
+    """Return the variables with which a job imports MLflow, and logs to a new database."""
     folder = rig("mlflow/ready").parent
-    monkeypatch.syspath_prepend(folder)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     return {"PYTHONPATH": str(folder), "MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/mlflow.db"}
 

@@ -87,7 +87,7 @@ def test_fallbacks_then_a_spot_interruption_that_resumes_from_the_mirror(cloud, 
 
 
 def test_another_machine_attaches_follows_and_cancels(cloud, aws, tmp_path):
-    run = run_directly(cloud.stepper("hold@3").spec, wait=False).run
+    run = cloud.stepper("hold@3").run(wait=False).run
     cloud.held()
     # It has the spec and the bucket, and an empty home. Only Prefect's server is shared, for speed.
     server = HomeServer()
@@ -205,6 +205,23 @@ def test_a_script_with_sagemakers_own_paths_and_a_failure_that_nobody_saw(
     left = secrets_in(aws)
     assert len(left) == 2 * is_managed
     assert all(name in str(report.warnings) for name in left)
+
+
+def test_a_script_also_gets_the_requests_own_channels_and_hyperparameters(project, aws):
+    needs_containers()
+    aws.client("s3").create_bucket(Bucket="shared")
+    aws.client("s3").put_object(Bucket="shared", Key="more/file")
+    source = {"S3DataSource": {"S3DataType": "S3Prefix", "S3Uri": "s3://shared/more/"}}
+    channels = [{"ChannelName": "more", "DataSource": source}]
+    project.set(aws.target(request={"InputDataConfig": channels, "HyperParameters": {"warm": "5"}}))
+    project.write("rows.txt", "a row")
+    code = (
+        "import json, os\n"
+        "seen = {name: json.loads(os.environ[name]) for name in ('SM_CHANNELS', 'SM_HPS')}\n"
+        "json.dump(seen, open('/opt/ml/model/metrics.json', 'w'))\n"
+    )
+    report = run_directly(project.script(code, inputs={"train": "rows.txt"}, args={"lr": 2}).spec)
+    assert report.metrics == {"SM_CHANNELS": ["more", "train"], "SM_HPS": {"lr": 2, "warm": 5}}
 
 
 LARGE_FILES = """

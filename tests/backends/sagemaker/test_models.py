@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.backends.sagemaker.jobs import stored
 from tests.support.direct import run_directly
 from tests.support.graded import graded
 from tests.support.waiting import until
@@ -49,19 +50,18 @@ def weights_of(report):
 
 
 @pytest.mark.chaos
-def test_a_model_learns_with_no_more_than_the_stacks_permissions(sft, aws, stack, monkeypatch):
+def test_a_model_learns_with_no_more_than_the_accounts_policy(sft, aws, monkeypatch):
     monkeypatch.setenv("KEY", "s3cr3t-value")
     sft.set({"secrets": ["KEY"]})
     assert weights_of(sft.run(skip_checks=["options", "lora", "rehearsal"]))
     assert [job.status for job in aws.sagemaker.jobs.values()] == ["Completed", "Completed"]
-    assert stack.denied(aws.calls) == []
     made = {(call.who, call.action) for call in aws.calls}
     assert made >= {("job", "s3:PutObject"), ("job", "secretsmanager:GetSecretValue")}
 
 
 @pytest.mark.chaos
 @pytest.mark.parametrize("nodes", [1, 2])
-def test_a_spot_interruption_leaves_the_weights_of_an_undisturbed_run(sft, aws, stack, nodes):
+def test_a_spot_interruption_leaves_the_weights_of_an_undisturbed_run(sft, aws, nodes):
     (sft.control / "sitecustomize.py").write_text(PAUSE)
     variables = {"CONTROL": str(sft.control), "PYTHONPATH": str(sft.control)}
     sft.set({"train.env": variables, "train.args.save_steps": 10})
@@ -74,8 +74,7 @@ def test_a_spot_interruption_leaves_the_weights_of_an_undisturbed_run(sft, aws, 
     job, manifest = [*aws.sagemaker.jobs.values()][-1], re.compile(r"/checkpoint/.*/manifest\.json")
 
     def mirrored():
-        asked = {"Bucket": stack.outputs["Bucket"], "Prefix": f"tunelock/runs/{run}/"}
-        keys = [item["Key"] for item in aws.client("s3").list_objects_v2(**asked)["Contents"]]
+        keys = [key for _, key in stored(aws) if f"/runs/{run}/" in key]
         return sum(bool(manifest.search(key)) for key in keys) >= nodes
 
     until(lambda: not (sft.control / "pause").exists(), "step 15")

@@ -49,10 +49,11 @@ class HuggingFace:
 
 
 @pytest.fixture
-def hf(hub, tmp_path_factory):
+def hf(hub, tmp_path_factory, monkeypatch):
     """An account with no job and no bucket. This process and its children are logged in to it."""
     account = HuggingFace(hub, tmp_path_factory.mktemp("hf-jobs"))
     account.log_in(hub.token)
+    monkeypatch.setattr("tunelock.pipeline.job_controller._BUCKET_POLL_SECONDS", 0.25)
     yield account
     for job in account.jobs.all:
         job.end("CANCELED")
