@@ -35,6 +35,11 @@ def start(deployment, **parameters):
         return {"id": str(run_deployment(deployment, parameters=parameters, timeout=0).id)}
 
 
+def runs_of_spec(project):
+    """Return the project's flow runs, without those of `reconcile`."""
+    return [run for run in flow_runs(project) if "spec" in run["parameters"]]
+
+
 @pytest.mark.chaos
 def test_a_schedule_fires_twice_and_trains_twice(project, serve):
     project.stepper().set({"smoke": {"cron": "* * * * * */6", "timezone": "Asia/Tokyo"}})
@@ -136,7 +141,7 @@ def test_a_served_sweep_is_cancelled_with_its_jobs_and_a_run_is_judged(project, 
     set_state(sweep, "CANCELLING")
     until(lambda: not any(map(processes.workers, project.jobs())), "both jobs to stop")
     until(lambda: state_of(sweep) == "CANCELLED", "the cancel")
-    until(lambda: "has stopped" in flow_runs(project)[0]["state"]["message"], "its message")
+    until(lambda: "has stopped" in str(runs_of_spec(project)[0]["state"]["message"]), "its message")
     shown = artifacts_of(sweep)
     assert shown["progress"]["description"] == "0/2 ended"
     assert shown["comparison"]["data"].count("<td>cancelled</td>") == 2
@@ -158,11 +163,13 @@ def test_a_served_night_is_cancelled_with_its_subflow_and_its_job(project, serve
     held = project.held()
     if is_stuck:
         # The runner kills a flow that does not end, and its hook then does the rest.
-        lock = Path(flow_runs(project)[0]["labels"]["tunelock.lock"])
+        lock = Path(runs_of_spec(project)[0]["labels"]["tunelock.lock"])
         os.kill(int(lock.name.partition("-")[0]), signal.SIGSTOP)
     set_state(night, "CANCELLING")
-    until(lambda: [run["state_name"] for run in flow_runs(project)] == ["Cancelled"] * 2, "the end")
-    assert re.search("has stopped|was cancelled", flow_runs(project)[1]["state"]["message"])
+    until(
+        lambda: [run["state_name"] for run in runs_of_spec(project)] == ["Cancelled"] * 2, "the end"
+    )
+    assert re.search("has stopped|was cancelled", runs_of_spec(project)[1]["state"]["message"])
     assert (is_alive(held["pid"]), project.starts()) == (False, [0])
     if not is_stuck:
         assert "<td>cancelled</td>" in artifacts_of(night)["nights"]["data"]
@@ -179,7 +186,6 @@ def test_serve_attaches_to_its_own_live_job_and_not_to_a_colleagues(project, ser
     record = project.store / "runs" / theirs / "run.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"home": "a-colleagues"}))
     serve()
-    (reconcile,) = flow_runs(project)
-    until(lambda: f"Nobody waits for {theirs}" in str(logs_of(reconcile)), "the pass")
+    until(lambda: f"Nobody waits for {theirs}" in str([*map(logs_of, flow_runs(project))]))
     named = ask("flow_runs/filter", {"flow_runs": {"name": {"any_": [mine, theirs]}}})
     assert [flow_run["name"] for flow_run in named] == [mine]
