@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tunelock.evaluation.verdict import Verdict
     from tunelock.orchestrator.connection import server
     from tunelock.pipeline.asking import ask
+    from tunelock.pipeline.predicting import Predictions, predict
     from tunelock.planning import Plan
     from tunelock.publishing.publish import Publication
     from tunelock.reports.comparison import Comparison
@@ -39,6 +40,7 @@ __all__ = [
     "Handle",
     "InputError",
     "Plan",
+    "Predictions",
     "Publication",
     "RunFailed",
     "RunReport",
@@ -52,6 +54,7 @@ __all__ = [
     "compare",
     "evaluate",
     "plan",
+    "predict",
     "publish",
     "run",
     "scores",
@@ -65,6 +68,7 @@ _MODULES = {
     "Handle": "tunelock.api",
     "InputError": "tunelock.errors",
     "Plan": "tunelock.planning",
+    "Predictions": "tunelock.pipeline.predicting",
     "Publication": "tunelock.publishing.publish",
     "RunFailed": "tunelock.runs.report",
     "RunReport": "tunelock.runs.report",
@@ -78,6 +82,7 @@ _MODULES = {
     "compare": "tunelock.api",
     "evaluate": "tunelock.api",
     "plan": "tunelock.api",
+    "predict": "tunelock.pipeline.predicting",
     "publish": "tunelock.api",
     "run": "tunelock.api",
     "scores": "tunelock.api",

@@ -38,7 +38,7 @@ class Normaliser:
         self._shape = {
             "sft": _supervised,
             "dpo": self._preference,
-            "grpo": _prompt_only,
+            "grpo": prompt_only,
             "script": self._any_shape,
         }[method]
         self.layout: Layout = self.columns.layout(())
@@ -168,7 +168,7 @@ def _missing_part(parts: Parts) -> BadRow:
     return parts.unknown("sft")
 
 
-def _prompt_only(parts: Parts) -> Row:
+def prompt_only(parts: Parts) -> Row:
     turns = parts.turns("messages") if parts.has("messages") else parts.prompt()
     if turns is None and parts.has("text") and "prompt" not in parts.values:
         turns = [{"role": "user", "content": parts.text("text")}]

@@ -1,21 +1,15 @@
 """`tunelock ask`: what the base and the tuned model answer to a prompt."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import partial
 
 from pydantic import BaseModel
 
 from tunelock.errors import InputError
 from tunelock.evaluation.defaults import TokenLimits, default_limits
 from tunelock.evaluation.scores import ToolCall
-from tunelock.pipeline.evaluating import generation, models
-from tunelock.pipeline.evaluating.answers import AnswerCache
-from tunelock.pipeline.evaluating.target import EvalTarget
-from tunelock.pipeline.loading import load_context
-from tunelock.pipeline.resolve_run import resolve_run
-from tunelock.runs.jobs import training_job
-from tunelock.runs.scratch import scratch_folder
+from tunelock.pipeline.prompting import find_prompted_model
 from tunelock.store.records import Record
 
 
@@ -37,12 +31,13 @@ class Exchange(BaseModel):
 
     run: str
     prompt: str
-    base: Reply
+    base: Reply | None
+    """None for a whole model that names no base on the Hub."""
     tuned: Reply
 
 
 def ask(
-    run: str,
+    run: str | os.PathLike[str],
     prompts: str | Sequence[str],
     *,
     system: str | None = None,
@@ -52,48 +47,35 @@ def ask(
 ) -> list[Exchange]:
     """Return the greedy answers of the base and the tuned model. By default they run locally.
 
-    Without `max_new_tokens`, an answer has evaluation's default limit, and a thought has its own.
+    `run` may also be a published model. Without `max_new_tokens`, an answer has evaluation's
+    default limit, and a thought has its own.
     """
     texts = [prompts] if isinstance(prompts, str) else list(prompts)
     if not texts or not all(text.strip() for text in texts):
         raise InputError("A prompt is empty.", "Give the text that a user would send.")
-    if max_new_tokens is not None and max_new_tokens < 1:
-        raise InputError(f"max_new_tokens is {max_new_tokens}.", "Give 1 or more.")
-    found = resolve_run(run)
-    context = load_context(found.id)
-    spec, staged = context.spec, found.invocation().staged
-    if not (found.trains and staged.model):
-        raise InputError(f"{found.id} has tuned no 'model', so there is nothing to ask.")
-    if checkpoint is None:
-        trained = models.finished_attempt(
-            found, ", or ask one of its checkpoints with --checkpoint STEP"
-        )
-        tuned = models.output_of(found.store, trained)
-    else:
-        tuned = models.checkpoint_of(found, checkpoint)
-    job = training_job(spec, staged, found.id)
-    eval_target = EvalTarget(context, target, is_bare=target == "local" != spec.target)
-    system = spec.data.system if system is None and spec.data else system
+    limits = default_limits([]) if max_new_tokens is None else token_limits(max_new_tokens)
+    found = find_prompted_model(os.fspath(run), target, checkpoint)
+    system = found.setting("data", "system").get("system") if system is None else system
     opening = [{"role": "system", "content": system}] if system else []
     asked = ({"prompt": [*opening, {"role": "user", "content": text}]} for text in texts)
-    with scratch_folder() as folder:
-        questions = generation.write_prompts(asked, folder)
-        options = asdict(TokenLimits(max_new_tokens) if max_new_tokens else default_limits([]))
-        both = [
-            generation.generation_request(
-                name, model, tuned, questions, options, eval_target.context, found.store
-            )
-            for name, model in (("base", staged.model.reference), ("tuned", tuned))
-        ]
-        job_for = partial(generation.generation_job, context, job)
-        given = AnswerCache(context, eval_target, found.id).obtain(both, job_for)
-    assert given is not None, "this command waits"
+    tuned, *base = found.answer(asked, asdict(limits), with_base=True)
     return [
-        Exchange(run=found.id, prompt=text, base=_reply(before), tuned=_reply(after))
-        for text, before, after in zip(texts, *(given[each.key] for each in both), strict=True)
+        Exchange(
+            run=found.run.id,
+            prompt=text,
+            base=reply_of(base[0][index]) if base else None,
+            tuned=reply_of(tuned[index]),
+        )
+        for index, text in enumerate(texts)
     ]
 
 
-def _reply(record: Record) -> Reply:
+def token_limits(max_new_tokens: int) -> TokenLimits:
+    if max_new_tokens < 1:
+        raise InputError(f"max_new_tokens is {max_new_tokens}.", "Give 1 or more.")
+    return TokenLimits(max_new_tokens)
+
+
+def reply_of(record: Record) -> Reply:
     text = record["text_with_calls"] if record["malformed_call"] else record["text"]
     return Reply.model_validate({**record, "text": text})

@@ -40,7 +40,7 @@ def resolve_run(reference: str, find: Callable[[str], Run] = find_run) -> Run:
             raise
     raise InputError(
         f"{reference} is a published model, and no run.",
-        "Load it as its README.md says, or evaluate it with "
+        "`ask` and `predict` take it, and its README.md says how to load it. Evaluate it with "
         f"`tunelock eval {reference} --data FILE`.",
     )
 

@@ -83,7 +83,7 @@ def detail(run: Run) -> RunDetail:
 
 
 def _has_suites(run: Run) -> bool:
-    return not run.trains or bool(run.staged().evaluation.get("suites"))
+    return bool(run.staged().evaluation.get("suites"))
 
 
 def _status(run: Run, training: Record, report: Record) -> str:
@@ -99,14 +99,14 @@ def _status(run: Run, training: Record, report: Record) -> str:
         return "evaluating"
     if is_over_budget:
         return "over_budget"
-    # In a run without suites, a generation job belongs to `ask`, and does not affect the status.
-    if not report.get("evaluation") and jobs and _has_suites(run):
+    # In a training without suites, a generation job belongs to `ask`, and changes no status.
+    if not report.get("evaluation") and jobs and (_has_suites(run) or not run.trains):
         for job in jobs:
             if job["state"] == "cancelled":
                 return "cancelled"
             if job["state"] != "succeeded":
                 return _budget_status(run, job) or "evaluation_failed"
-    if not (run.trains or report.get("evaluation")):
+    if not (run.trains or report.get("evaluation")) and (not jobs or _has_suites(run)):
         # The answers may have been generated, but they are not scored yet.
         return "evaluating" if jobs else "prepared"
     return "gate_failed" if report.get("status") == "gate_failed" else "succeeded"

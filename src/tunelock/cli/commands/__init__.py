@@ -17,6 +17,7 @@ COMMANDS = {
     "data": "Check a data file, or print its normalised rows.",
     "eval": "Evaluate a model or a checkpoint without training.",
     "ask": "Show what the base and the tuned model answer.",
+    "predict": "Run a file of prompts through a model.",
     "scores": "List a run's evaluated rows, with both answers and scores.",
     "compare": "Show how runs differ in their settings and scores.",
     "sweep": "Train a grid or a sample of settings, and compare them.",

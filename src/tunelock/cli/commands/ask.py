@@ -1,27 +1,41 @@
 """`tunelock ask`."""
 
+import re
 import shutil
 import sys
 import textwrap
 from collections.abc import Iterator
 from itertools import zip_longest
 from json import dumps
+from typing import Annotated
 
+from cyclopts import Parameter
 from rich.cells import cell_len, chop_cells
 
 from tunelock.cli.options import Switch
 from tunelock.cli.output import show, show_json, terminal_safe
 from tunelock.cli.progress import showing_progress
+from tunelock.errors import InputError
 from tunelock.pipeline import asking
 
 _GAP = " │ "
 
 
+def _refuse_flags(_: type, prompts: str | tuple[str, ...]) -> None:
+    """Refuse a misspelt flag, which would pass for a prompt since `-` has to."""
+    for text in [prompts] if isinstance(prompts, str) else prompts:
+        if re.fullmatch(r"--?[a-z][\w-]*(=.*)?", text) and "--" not in sys.argv:
+            raise InputError(f"Unknown option: {text}.", "See `tunelock ask --help`.")
+
+
+_Prompt = Annotated[str, Parameter(allow_leading_hyphen=True, validator=_refuse_flags)]
+
+
 def ask(
     run: str,
-    prompt: str,
+    prompt: _Prompt,
     /,
-    *more: str,
+    *more: _Prompt,
     system: str | None = None,
     max_new_tokens: int | None = None,
     checkpoint: int | None = None,
@@ -33,7 +47,7 @@ def ask(
     Parameters
     ----------
     run
-        An id, a unique prefix, or a name for its newest run.
+        An id, a unique prefix, a name for its newest run, or a published model.
     prompt
         What a user would send, or - to read it from standard input.
     more
@@ -65,6 +79,9 @@ def ask(
     width = max((shutil.get_terminal_size().columns - len(_GAP)) // 2, 20)
     for index, exchange in enumerate(exchanges):
         show([*[""] * bool(index), textwrap.indent(exchange.prompt, "> ")])
+        if exchange.base is None:
+            show(_column("TUNED", exchange.tuned, 2 * width))
+            continue
         sides = _column("BASE", exchange.base, width), _column("TUNED", exchange.tuned, width)
         rows = zip_longest(*sides, fillvalue="")
         show(

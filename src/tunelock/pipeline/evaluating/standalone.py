@@ -84,10 +84,15 @@ def load_evaluation_context(subject: str, options: Options) -> Context:
             raise
     if not has_rows:
         raise InputError(f"'{subject}' is taken for a model, and needs rows.", "Add --data FILE.")
-    name = re.sub(r"[^\w.-]+", "-", path.name.partition("@")[0], flags=re.ASCII).lstrip("._-")
-    spec = {"name": name[:64] or "model", "model": subject}
+    spec = {"name": name_for_model(subject), "model": subject}
     settings = _as_published(path / LOCK) if (path / LOCK).is_file() else {}
     return load_context(to_json(spec | ({"evaluate": settings} if settings else {})), options)
+
+
+def name_for_model(model: str) -> str:
+    """Return the name of the runs of a model that has no spec."""
+    last = Path(model).name.partition("@")[0]
+    return re.sub(r"[^\w.-]+", "-", last, flags=re.ASCII).lstrip("._-")[:64] or "model"
 
 
 def _as_published(lock: Path) -> Record:
