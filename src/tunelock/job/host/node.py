@@ -1,4 +1,4 @@
-"""The functions that the SSH backend calls on a node."""
+"""The functions that backends call on a host: an SSH node, or a cluster's login node."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import platform
 import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Iterable
@@ -23,6 +24,8 @@ from tunelock.store.ssh.client import PYTHON_LINK
 from tunelock.store.trees import get_files, require_manifest
 
 _PIP = "pip.whl"
+# A connection's own variables, such as a forwarded agent's socket, die with it.
+_NOT_INHERITED = ("SSH_", "TUNELOCK_", "PREFECT_")
 _DESCRIBE = """
 import importlib.util, json, sys
 missing = [name for name in sys.argv[1:] if not importlib.util.find_spec(name)]
@@ -85,26 +88,45 @@ def keep_pip(home: str, wheel: Iterable[bytes]) -> None:
 
 def submit(request: dict[str, Any], secrets: dict[str, str], runtime: Iterable[bytes]) -> None:
     """Start a job. `runtime` is empty if the store is a folder, which holds it already."""
-    job, store = Job.from_json(request["job"]), request["store"]
+    job = Job.from_json(request["job"])
     folder = _folder(request["home"], job.name)
-    archive, sent = folder.path / ARCHIVE, b"".join(runtime)
+    archive = folder.path / ARCHIVE
     with folder.starting() as lock:
         if lock is None:
             return
-        if sent:
-            archive.write_bytes(sent)
-        else:
-            store = str(Path(store).expanduser())
-            _fetch_runtime(FolderStore(Path(store)), job, folder.path)
-        # The connection's own variables, such as a forwarded agent's socket, die with it.
-        own = {k: v for k, v in os.environ.items() if not k.startswith(("SSH_", "TUNELOCK_"))}
-        variables = {**own, **request["environment"], **secrets}
-        if request["borrows_pip"]:
-            search = (variables.get("PYTHONPATH"), str(folder.home / _PIP))
-            variables["PYTHONPATH"] = os.pathsep.join(filter(None, search))
+        store, variables = put_runtime(request, runtime), job_variables(request, secrets)
         arguments = [job.name, store, job.paths.claim, str(folder.home)]
         folder.start(lock, job, [request["python"], str(archive), *arguments], variables, archive)
-    _leave_python_link()
+
+
+def put_runtime(request: dict[str, Any], runtime: Iterable[bytes]) -> str:
+    """Put `runtime.zip` into the job's folder, and return the store as the job opens it."""
+    job, store = Job.from_json(request["job"]), str(request["store"])
+    folder = _folder(request["home"], job.name).path
+    folder.mkdir(parents=True, exist_ok=True)
+    # Written aside, since several commands may submit the job at once.
+    with tempfile.TemporaryDirectory(dir=folder) as aside:
+        if sent := b"".join(runtime):
+            Path(aside, ARCHIVE).write_bytes(sent)
+        else:
+            store = str(Path(store).expanduser())
+            _fetch_runtime(FolderStore(Path(store)), job, Path(aside))
+        if not (folder / ARCHIVE).exists():
+            Path(aside, ARCHIVE).replace(folder / ARCHIVE)
+    return store
+
+
+def inherited_variables() -> dict[str, str]:
+    return {name: text for name, text in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+
+
+def job_variables(request: dict[str, Any], secrets: dict[str, str]) -> dict[str, str]:
+    """Return this process's environment, with the target's variables and the job's secrets."""
+    variables = {**inherited_variables(), **request["environment"], **secrets}
+    if request["borrows_pip"]:
+        search = (variables.get("PYTHONPATH"), str(Path(request["home"], _PIP).expanduser()))
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, search))
+    return variables
 
 
 def has_started(home: str, name: str) -> bool:
@@ -149,7 +171,7 @@ def _fetch_runtime(store: FolderStore, job: Job, folder: Path) -> None:
     get_files(store, job.runtime, require_manifest(store, job.runtime), folder)
 
 
-def _leave_python_link() -> None:
+def leave_python_link() -> None:
     """Link to this Python from the home, for commands such as `show` that have no spec.
 
     They cannot know the target's `python`.
