@@ -153,6 +153,11 @@ class Backend(Images, Machines, Pricing, Checks, ABC):
     """Whether Ctrl-C stops the job, or leaves it running."""
     kills_on_cancel: ClassVar[bool] = False
     """Whether `cancel` kills at once. If so, a job first gets time to obey its stop record."""
+    continuations: int = 0
+    """How many jobs may follow ones that saved new progress and then reached the time limit.
+
+    They do not use up `max_attempts`.
+    """
 
     def live_jobs(self) -> list[str]:
         """Return the names of tunelock's jobs here that have not ended, whoever started them."""

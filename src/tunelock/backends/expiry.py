@@ -29,7 +29,7 @@ def check_lasts(
     expires = f"{what} expires in {duration(left)}"
     if left >= limit:
         return Finding(_CHECK, "ok", f"{expires}, after the job's time limit.")
-    key = "the target's 'timeout'" if timeout else "'recovery.max_minutes'"
+    key = "the target's time limit" if timeout else "'recovery.max_minutes'"
     runs = "has no time limit" if limit == math.inf else f"may run for {duration(limit)}"
     return Finding(
         _CHECK,

@@ -77,6 +77,11 @@ class Machines:
     """How many machines one training job gets."""
     fallbacks: int = 0
     """How many other machines `instead_of` can offer. They do not use up `max_attempts`."""
+    is_cluster: ClassVar[bool] = False
+    """Whether a scheduler shares out the machines. If so, `plan` asks it even where jobs are free,
+    and a sweep runs several jobs at once."""
+    has_users_logins: ClassVar[bool] = False
+    """Whether a job sees the user's home folder, which may hold logins and cached models."""
 
     def count_gpus(self, variables: Mapping[str, str]) -> int | None:
         """Return how many GPUs a program with these variables sees on one machine, if known."""

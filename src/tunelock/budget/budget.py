@@ -353,9 +353,8 @@ class Budget:
         ended = attempts.recorded(attempts.claim(number)) if number else None
         if not (ended and ended.ran_out_of_budget and ended.job.has_runner and self.limits):
             return 0
-        snapshots = map(ended.job.paths.snapshots, ("checkpoint", "state"))
         was_raised = self.limits.budget > (ended.claim.budget or 0)
-        if was_raised or any(map(attempts.store.sizes, snapshots)):
+        if was_raised or attempts.has_saved(number):
             return 0
         return ended.job.time_limit or 0
 

@@ -120,7 +120,7 @@ def _worst_case(budget: Budget, backend: Backend, job: Job, kind: str) -> tuple[
         limit = price.longest_seconds or 60 * (job.recovery.get("max_minutes") or 0)
         if not limit:
             return math.inf, "set a budget, or 'recovery.max_minutes'"
-        count = job.recovery["max_attempts"] + runner.fallbacks
+        count = job.recovery["max_attempts"] + runner.fallbacks + runner.continuations
         most += count * max(each.worst(limit, nodes) for each in (price, *runner.fallback_prices()))
         parts.append(f"{counted(count, what)} of {duration(limit)}")
         is_by_platform |= bool(price.longest_seconds)

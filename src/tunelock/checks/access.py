@@ -95,7 +95,7 @@ def check_tracker(subject: Subject) -> Iterator[Finding]:
         yield Finding("tracker", "ok", "W&B is offline, and needs no key.")
     else:
         # A node, an image or a setup command may have a login of its own.
-        is_stock = context.backend.runs_images and subject.environment.image.uri == STOCK
+        is_stock = _is_bare_container(context) and subject.environment.image.uri == STOCK
         yield Finding(
             "tracker",
             "failed" if is_stock and not job.setup else "warning",
@@ -104,13 +104,17 @@ def check_tracker(subject: Subject) -> Iterator[Finding]:
         )
 
 
+def _is_bare_container(context: Context) -> bool:
+    return context.backend.runs_images and not context.backend.has_users_logins
+
+
 def _token_finding(check: str, context: Context, job: Job, fact: str) -> Finding:
     backend = context.target.backend
     is_automatic = backend == "hf_jobs" or (backend == "local" and job.image is None)
     if TOKEN_VARIABLE in job.secrets or (is_automatic and find_token()):
         return Finding(check, "ok", f"{fact}. The job gets the token.")
     # A machine that outlives its jobs may have a login of its own, or the files in its cache.
-    is_certain = context.backend.is_paid and context.backend.runs_images
+    is_certain = context.backend.is_paid and _is_bare_container(context)
     return Finding(
         check,
         "failed" if is_certain else "warning",

@@ -68,7 +68,9 @@ CHECKS = (
         Check((name,), partial(check_syntax, name), partial(has_program, name))
         for name in ("entry", "rewards", "evaluation")
     ),
-    Check(ACCOUNT, check_account, lambda s: s.context.backend.is_paid),
+    Check(
+        ACCOUNT, check_account, lambda s: s.context.backend.is_paid or s.context.backend.is_cluster
+    ),
     Check(("expiry",), check_expiry),
     Check(FIT, check_fit, lambda s: s.job.is_recipe, needs=("model",)),
     Check(

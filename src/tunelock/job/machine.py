@@ -10,6 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 SECRETS_VARIABLE = "TUNELOCK_SECRETS"
+HOSTS_VARIABLE = "TUNELOCK_HOSTS"
+"""On a cluster, the names of the job's nodes with commas between them. The first is the leader."""
+RANK_VARIABLE = "TUNELOCK_RANK"
+"""This node's position among them, from 0."""
 
 _SAGEMAKER = Path("/opt/ml")
 
@@ -25,9 +29,13 @@ class Machine:
     """On SageMaker, the folder in which its scripts expect their files."""
     is_sagemaker: bool = False
     """False in a local container, which has that folder too."""
+    is_in_cluster: bool = False
+    """Whether a scheduler chose the node. Its folders may then be shared with the others."""
 
     @classmethod
     def detect(cls, job_name: str) -> Machine:
+        if listed := os.environ.pop(HOSTS_VARIABLE, ""):
+            return cls(listed.split(","), int(os.environ.pop(RANK_VARIABLE, 0)), is_in_cluster=True)
         if os.environ.get("TRAINING_JOB_NAME") != job_name:
             return cls()
         config = json.loads((_SAGEMAKER / "input/config/resourceconfig.json").read_bytes())

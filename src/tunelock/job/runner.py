@@ -308,6 +308,8 @@ class Runner:
         self._progress.note_activity()
         if artifact.kind != "checkpoint" or self._background.ending.is_set() or self._backup:
             return
+        if self._machine.is_in_cluster:
+            return
         store, progress = self._store, self._progress
         is_training = progress.step is None or progress.step != progress.total
         disk = self._workspace.root.stat().st_dev

@@ -85,20 +85,20 @@ class TimeLimit:
         self.stop = stop
         self._seconds = float(os.environ.pop(LIMIT_VARIABLE, 0))
         self._started_at = float(os.environ.pop(START_VARIABLE, time.time()))
-        self._is_budget_limit = False
+        self._owner = "platform"
+        """Whose limit is the nearest: the `platform`'s, the `budget`'s or the `spec`'s."""
         self._is_reached = False
 
     def arm(self, job: Job, billed_since: float | None = None) -> None:
         """Start the timer. A budget's limit counts from `billed_since`, if that is given."""
         due, since = math.inf, self._started_at
-        if job.time_limit:
-            self._seconds = min(self._seconds or math.inf, job.time_limit)
-            since, self._is_budget_limit = billed_since or since, True
+        if job.time_limit and job.time_limit <= (self._seconds or math.inf):
+            self._seconds, since, self._owner = job.time_limit, billed_since or since, "budget"
         if self._seconds:
             due = since + self._seconds - _stop_margin(self._seconds, job.recovery["stop_seconds"])
         own = 60 * (job.recovery.get("max_minutes") or math.inf)
         if self._started_at + own < due:
-            due, self._seconds, self._is_budget_limit = self._started_at + own, own, False
+            due, self._seconds, self._owner = self._started_at + own, own, "spec"
         if due == math.inf:
             return
         left = due - time.time()
@@ -109,16 +109,20 @@ class TimeLimit:
             self._on_limit()
 
     def record_timeout(self, store: Store, job: Job) -> None:
-        """Record a stop at the limit as a failure: replacing the job would multiply the limit."""
+        """Record a stop at the limit as a failure: replacing the job would multiply the limit.
+
+        `timed_out` marks the platform's own limit, after which some backends go on.
+        """
 
         def rewrite() -> None:
             result = read_record(store, job.paths.result) or {}
             if result.get("status") == "stopped" and store.read(job.paths.stop) is None:
                 reason = f"Job timeout: it was stopped to keep its limit of {self._seconds:g} s"
-                failure = (
-                    out_of_budget() if self._is_budget_limit else JobFailed.from_reason(reason)
-                )
+                is_budget = self._owner == "budget"
+                failure = out_of_budget() if is_budget else JobFailed.from_reason(reason)
                 result.update(failure.to_json(), status="failed")
+                if self._owner == "platform":
+                    result["timed_out"] = True
                 write_record(store, job.paths.result, result)
 
         if self._is_reached:

@@ -27,6 +27,10 @@ class Workspace:
     def __init__(self, home: Path, job: Job, machine: Machine) -> None:
         self.home = home
         self.root = home / "work" / workspace_name(job.store, job.run, job.work)
+        self.fresh_environments = self.root / f"attempt-{job.attempt}-environments"
+        """Where requirements are installed that no other job may reuse."""
+        if machine.is_in_cluster and machine.rank:
+            self.root = self.root.with_name(f"{self.root.name}-node-{machine.rank}")
         self.lock = self.root.with_name(f"{self.root.name}.lock")
         self.environments = home / "environments"
         self.source = self.root / "source"

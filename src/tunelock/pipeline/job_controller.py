@@ -193,18 +193,25 @@ class JobController:
         """Wait for a successful attempt, replacing lost machines within `max_attempts`.
 
         Return the last submission and that attempt, or None for it if a job runs and `blocks`
-        is off. A job that used up its share of a budget is continued while there is more.
+        is off. A job that used up its share of a budget is continued while there is more,
+        and one that reached the platform's time limit as often as the backend's `continuations`.
         `submit` replaces an attempt, and `collect` raises `DamagedError` to have it replaced.
         """
         # A later call, as after a damaged download, counts from the command's first attempt too.
         first = self._first = self._first or submission
         number, allowed = submission.number, self.job.recovery["max_attempts"]
-        fallbacks, start = self._backend.fallbacks, first.number
+        fallbacks, continuations = self._backend.fallbacks, self._backend.continuations
+        start = first.number
+
+        def is_continued(ended: Attempt) -> bool:
+            return continuations > 0 and self.attempts.can_be_continued(ended)
 
         def allow_extra_attempt(ended: Attempt) -> None:
-            nonlocal allowed, fallbacks
+            nonlocal allowed, fallbacks, continuations
             if ended.ran_out_of_budget or ended.was_withdrawn:
                 allowed += 1
+            elif is_continued(ended):
+                allowed, continuations = allowed + 1, continuations - 1
             elif fallbacks and ended.result.cause == "capacity":
                 allowed, fallbacks = allowed + 1, fallbacks - 1
 
@@ -225,8 +232,11 @@ class JobController:
                     attempt = self.attempts.inspect(number)
             # An output that was found damaged long after its job has cost this command nothing.
             used = number - start + (first.state != "cached")
+            goes_on = is_continued(attempt)
             allow_extra_attempt(attempt)
-            if attempt.ran_out_of_budget:
+            if goes_on:
+                events.note(f"Attempt {number} has reached its time limit. The next one goes on.")
+            elif attempt.ran_out_of_budget:
                 what = "tokens" if attempt.result.reason == OUT_OF_TOKENS else "time"
                 events.note(f"Attempt {number} has used up the {what} that the budget gave it.")
             elif not attempt.was_withdrawn:

@@ -159,7 +159,10 @@ class Attempts:
             status = replace(status, overdue=None)
         if status.state != "ended":
             return Attempt(claim, status.state, status=status)
-        # The result may have landed since the first look.
+        # The result may have landed since the first look. NFS forgets that a file was absent only
+        # when its folder is listed.
+        if "://" not in self.store.url or self.store.url.startswith("ssh://"):
+            self.store.children(at.result.rpartition("/")[0])
         return self.recorded(claim) or self._without_result(claim, status)
 
     def recorded(self, claim: Claim) -> Attempt | None:
@@ -178,10 +181,26 @@ class Attempts:
         # A job that the platform stopped may yet be started again by it.
         return None
 
+    def can_be_continued(self, attempt: Attempt) -> bool:
+        """Return whether a job reached its time limit with progress that a next one can keep."""
+        number, result = attempt.number, attempt.result
+        if not result.timed_out:
+            return False
+        before = self.inspect(number - 1).result.step if attempt.claim.replaces else None
+        # A program that starts anew each time would never finish.
+        is_further = result.step is None or before is None or result.step > before
+        return is_further and self.has_saved(number)
+
+    def has_saved(self, number: int) -> bool:
+        """Return whether an attempt has stored anything to resume from."""
+        snapshots = map(self.paths(number).snapshots, ("checkpoint", "state"))
+        return any(map(self.store.sizes, snapshots))
+
     def settle(self, attempt: Attempt) -> None:
         """Record the end of a job that left no result, since backends forget."""
         if attempt.has_ended and attempt.result.status is None:
             known = attempt.result.model_dump(include={"reason", "diagnosis"})
+            known |= {"timed_out": True} if attempt.result.timed_out else {}
             ending = {"state": attempt.state, "ended_at": time.time(), **known}
             create_record(self.store, self.paths(attempt.number).ending, ending)
 
@@ -315,5 +334,5 @@ class Attempts:
         is_lost = diagnosis.retry and job.has_runner
         if status.ending in ("lost", "failed"):
             is_lost = status.ending == "lost"
-        why = {"reason": reason, "diagnosis": asdict(diagnosis)}
+        why = {"reason": reason, "diagnosis": asdict(diagnosis), "timed_out": status.timed_out}
         return ended("lost" if is_lost else "failed", why)

@@ -106,6 +106,8 @@ class JobResult(StoredValue):
     diagnosis: Diagnosis | None = None
     damaged: str | None = None
     """The stored tree that failed its checksums, if that is why the job failed."""
+    timed_out: bool = False
+    """Whether the platform's time limit ended the job, and not a budget's or the spec's."""
     withdrawn: bool = False
     """Whether the attempt was ended before it became a job."""
 

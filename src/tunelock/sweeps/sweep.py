@@ -30,7 +30,8 @@ from tunelock.sweeps.points import Point
 from tunelock.sweeps.report import SweepProgress, SweepReport, SweptRun
 from tunelock.words import counted
 
-_PAID_PARALLEL = 4
+_PARALLEL = 4
+"""How many runs go at once by default, where each job gets machines of its own."""
 _QUICKEST_POLL_SECONDS = 0.25
 _IDLE_RETRY_SECONDS = 5
 _LONGEST_SLEEP_SECONDS = 2
@@ -50,7 +51,9 @@ class Sweep:
             raise InputError(
                 f"'{spec}' is not a spec, and only a spec can be swept.", "Name its file."
             )
-        self.width = parallel or (_PAID_PARALLEL if first.backend.is_paid else 1)
+        self.width = parallel or (
+            _PARALLEL if first.backend.is_paid or first.backend.is_cluster else 1
+        )
         self.id = _sweep_id(first, points[0])
         width = min(self.width, len(points))
         shared = replace(options, wait=False, alongside=True, sweep=self.id, sweep_width=width)

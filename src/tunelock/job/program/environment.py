@@ -142,7 +142,8 @@ class Environment:
         )[:16]
         # A smoke run tests the newest versions, so it never reuses an environment.
         is_smoke_run = SMOKE_RUN_VARIABLE in self._job.env
-        parent = self._workspace.scratch if is_smoke_run else self._workspace.environments
+        workspace = self._workspace
+        parent = workspace.fresh_environments if is_smoke_run else workspace.environments
         with locked(parent / f"{key}.lock"):
             for number in itertools.count(1):
                 folder = parent / f"{key}-{number}"
