@@ -29,6 +29,7 @@ lint: install
 	$(BIN)/cfn-lint infra/stack.yaml
 
 chaos: install
+	.ci/rigs chaos
 	$(BIN)/pytest -m chaos -n 2 -rP --show-capture=stdout
 
 bench: install

@@ -1,1 +1,2 @@
+from tests.support.slurm import on_slurm, slurm, slurm_daemons  # noqa: F401
 from tests.support.sshd import on_ssh, sshd  # noqa: F401

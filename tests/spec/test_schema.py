@@ -95,7 +95,7 @@ def test_both_accept_a_shorthand(schema, lines):
         "targets: {a: {backend: sagemaker, fallbacks: [{spott: true}]}}",
         "targets: {a: {backend: hf_jobs, instance_type: ml.g5.xlarge}}",
         "targets: {a: {backend: local, host: box}}",
-        "targets: {a: {backend: slurm}}",
+        "targets: {a: {backend: pbs}}",
         "targets: {a: {stor: here}}",
     ],
 )

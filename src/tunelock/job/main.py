@@ -1,4 +1,7 @@
-"""The job's entry point on each node: `python runtime.zip JOB STORE CLAIM HOME`."""
+"""The job's entry point on each node: `python runtime.zip JOB STORE CLAIM HOME`.
+
+With `--stage` after that, it only downloads and installs what the job needs.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,7 @@ from tunelock.job.processes import start_guard
 from tunelock.job.retry import retry_transient
 from tunelock.job.run_time import earlier_run_time, record_run_time
 from tunelock.job.runner import Runner
+from tunelock.job.stage import STAGE_FLAG, stage
 from tunelock.job.stopping import StopFlag, TimeLimit, machine_started_at
 from tunelock.job.workspace import Workspace
 from tunelock.store import open_store
@@ -24,13 +28,15 @@ _CLAIM_RETRY_SECONDS = 300
 
 
 def main() -> None:
-    name, store_url, claim_path, home = sys.argv[1:]
+    name, store_url, claim_path, home, *flags = sys.argv[1:]
     start_guard(name)
     stop = StopFlag()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: stop.set())
     machine, limit = Machine.detect(name), TimeLimit(stop)
     try:
+        if STAGE_FLAG in flags:
+            sys.exit(stage(store_url, claim_path, Path(home), stop))
         sys.exit(_run(name, store_url, claim_path, Path(home), machine, limit))
     except (TunelockError, OSError) as error:
         machine.write_failure_file(str(error))

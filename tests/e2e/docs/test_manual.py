@@ -108,7 +108,7 @@ NOT_RUN = re.compile("^serve|--open|--forget")
 
 
 @pytest.mark.chaos
-def test_the_commands_run_as_they_stand(project, hub, tiny_model, aws, hf, sshd):
+def test_the_commands_run_as_they_stand(project, hub, tiny_model, aws, hf, sshd, slurm):
     """A tiny model has the real one's name. It cannot learn the dates, so no gate is asked."""
     needs_containers()
     files = {file.name: file.read_bytes() for file in tiny_model.iterdir()}
@@ -116,6 +116,7 @@ def test_the_commands_run_as_they_stand(project, hub, tiny_model, aws, hf, sshd)
     aws.client("s3").create_bucket(Bucket="models")
     platforms = {"aws": aws, "hf": hf, "box": sshd}
     targets = {name: list(platform.target().values())[1] for name, platform in platforms.items()}
+    targets["hpc"] = slurm.target(offline=True)["targets.hpc"]
     project.environment["TUNELOCK_HOME"] = str(project.root / "home")
     project.write("../home/config.yaml", json.dumps({"targets": targets}))
     project.write("train.csv", "question,answer\nOne?,1\nTwo?,2\n")
