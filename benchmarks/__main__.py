@@ -37,6 +37,7 @@ BENCHMARKS = {
     "quickstart": training.quick_start,
     "gsm8k": generation.gsm8k,
     "calls": endpoints.calls,
+    "mixed": generation.mixed_lengths,
     "transfer": transfer.transfer,
     "mirror": training.mirror,
     "sweep": sweep.sweep,

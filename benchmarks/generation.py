@@ -1,16 +1,18 @@
-"""Three-shot GSM8K, beside lm-eval on the same prompts."""
+"""Generation: three-shot GSM8K beside lm-eval, and mixed lengths beside static batches."""
 
 import json
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 from benchmarks import peers
-from benchmarks.bench import TUNELOCK, Bench, Sample, expect, say
+from benchmarks.bench import ROOT, TUNELOCK, Bench, Sample, expect, say
 from benchmarks.tables import Row, comparison_row
 from benchmarks.training import fetch_model
 
@@ -20,6 +22,32 @@ SHOTS = 3
 MAX_NEW_TOKENS = 256
 STOP = ["Question:"]
 BATCH_SIZES = (2, 4, 8)
+
+STATIC_BATCHES = "98e8914"
+"""The last commit whose generation did not refill a batch."""
+MIXED_ANSWERS = 200
+MIXED_TOKENS = 512
+COUNTRIES = """
+    France Japan Peru Egypt Canada Italy Kenya India Norway Brazil Spain China Greece Mexico Poland
+    Turkey Chile Sweden Portugal Australia
+""".split()  # noqa: SIM905
+QUESTIONS_ON_A_COUNTRY = (
+    "What is the capital of {}?",
+    "Which language is spoken in {}? Answer in one word.",
+    "On which continent is {}?",
+    "Is {} larger than Belgium? Answer yes or no.",
+    "Name the currency of {}, and nothing else.",
+    "Translate into German: I live in {}.",
+    "Say in one sentence what {} is known for.",
+    "Does {} have a coast?",
+    "Correct the grammar of this sentence: She go to {} last year.",
+)
+ESSAYS = (
+    "Write a long essay on {}.",
+    "Tell the whole history of {} in detail.",
+    "Plan a trip of two weeks through {}, day by day.",
+    "Write a long story about a child who grows up in a village in {}.",
+)
 
 
 def gsm8k(bench: Bench) -> Iterator[Row]:
@@ -87,7 +115,52 @@ def gsm8k(bench: Bench) -> Iterator[Row]:
     for number, pair in enumerate(zip(texts["ours"], texts["theirs"], strict=True), 1):
         expect(f"the answer to question {number}", *pair)
     work = f"Three-shot GSM8K ({count} answers, all equal)"
-    yield comparison_row(work, samples[0], f"lm-eval, batches of {best}", samples[1], 0.5)
+    yield comparison_row(work, samples[0], f"lm-eval, batches of {best}", samples[1], 0.35)
+
+
+def mixed_lengths(bench: Bench) -> Iterator[Row]:
+    """Run the generation job alone, on prompts of which one in ten asks for a long text."""
+    from huggingface_hub import snapshot_download
+
+    texts = [
+        text.format(country)
+        for number, country in enumerate(COUNTRIES)
+        for text in (*QUESTIONS_ON_A_COUNTRY, ESSAYS[number % len(ESSAYS)])
+    ][: bench.size(MIXED_ANSWERS, 10)]
+    model = snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+    asked = {"name": "answers", "model": model, "max_new_tokens": bench.size(MIXED_TOKENS, 16)}
+    prompts = _lines([{"prompt": [{"role": "user", "content": text}]} for text in texts])
+    project = bench.project("mixed", {"config.json": {"sets": [asked]}, "prompts.jsonl": prompts})
+    archive, old = bench.folder / "old.tar", bench.folder / "old"
+    bench.call("git", "archive", "-o", archive, STATIC_BATCHES, "src/tunelock", cwd=ROOT)
+    old.mkdir(exist_ok=True)
+    bench.call("tar", "-xf", archive, "-C", old)
+    bench.call(sys.executable, "-m", "compileall", "-q", old / "src/tunelock")
+    answers: dict[Path, list[dict[str, Any]]] = {}
+
+    def generate(tree: Path) -> Sample:
+        shutil.rmtree(project / "saved", ignore_errors=True)
+        folders = {"DATA": ".", "OUTPUT": "output", "CHECKPOINT": "saved"}
+        bench.environment |= {f"TUNELOCK_{name}_DIR": path for name, path in folders.items()}
+        bench.environment["PYTHONPATH"] = str(tree / "src")
+        recipe = (sys.executable, "-m", "tunelock.recipes.generate", "config.json")
+        sample = bench.measure(*recipe, cwd=project)
+        lines = (project / "output/answers.jsonl").read_bytes().splitlines()
+        answers[tree] = list(map(json.loads, lines))
+        return sample
+
+    ours, theirs = bench.alternate(partial(generate, ROOT), partial(generate, old), rounds=2)
+    say(f"    CPU: {ours.cpu_seconds:.0f} s and {theirs.cpu_seconds:.0f} s")
+    # Only today's records have this key, which shows that the other side ran the old code.
+    expect("who counted tokens", ["tokens" in answers[t][0] for t in (ROOT, old)], [True, False])
+    for number, pair in enumerate(zip(answers[ROOT], answers[old], strict=True), 1):
+        expect(f"the answer to prompt {number}", *(each["text"] for each in pair))
+    lengths = sorted(each["tokens"] for each in answers[ROOT])
+    work = (
+        f"{len(lengths)} equal answers of {lengths[0]} to {lengths[-1]} tokens, "
+        f"with a median of {lengths[len(lengths) // 2]}"
+    )
+    yield comparison_row(work, ours, f"static batches, at {STATIC_BATCHES}", theirs, 0.6)
 
 
 def _test_rows(count: int) -> list[dict[str, str]]:
@@ -110,5 +183,5 @@ def _our_texts(bench: Bench, sample: Sample) -> list[str]:
         return [row.candidate.text or "" for row in scores]
 
 
-def _lines(rows: list[dict[str, str]]) -> str:
+def _lines(rows: list[dict[str, Any]]) -> str:
     return "".join(f"{json.dumps(row)}\n" for row in rows)

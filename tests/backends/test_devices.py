@@ -15,7 +15,8 @@ from tunelock.backends.local import LocalBackend
 from tunelock.errors import InputError
 from tunelock.job.description import Job
 from tunelock.job.host.detached import JobFolder
-from tunelock.job.host.gpus import VISIBLE, visible_gpus
+from tunelock.job.host.gpus import VISIBLE, gpu_request_of, visible_gpus
+from tunelock.pipeline.evaluating.generation import generation_job
 from tunelock.pipeline.loading import load_context
 from tunelock.runs.cancel import stop_run
 from tunelock.runs.catalog import find_run
@@ -78,6 +79,14 @@ def test_gpus_are_shared_out_in_order_and_the_cpu_never_waits(start):
     until(lambda: last.status()["detail"] == f"waiting for GPU 0,1,2, behind {two.name}")
     two.cancel()
     until(lambda: last.status()["detail"] == "on GPU 0,1,2")
+
+
+@pytest.mark.parametrize(("train", "count"), [({}, 3), ({"processes": 2}, 2)])
+def test_an_evaluation_takes_all_gpus_or_as_many_as_are_named(project, gpus, train, count):
+    spec = {"model": "acme/tiny", "data.train": "rows.jsonl", "train": train}
+    context = load_context(project.set(spec).spec)
+    job = generation_job(context, Job("run", "work", {"kind": "recipe"}, {}), [])
+    assert gpu_request_of(job, os.environ).count == count
 
 
 def test_visible_gpus_are_read_as_cuda_reads_them(gpus):

@@ -73,6 +73,9 @@ def test_every_architecture_that_is_counted_is_counted_right(tmp_path, name, cha
         ("llama-8b", "a100-large", {}, "failed"),
         ("llama-8b", "a100x4", {"processes": 4}, "failed"),
         ("llama-8b", "a100x4", {"processes": 4, "args": {"fsdp": True}}, "ok"),
+        ("llama-8b", "a100x4", {"processes": 4, "sharding": "fsdp"}, "ok"),
+        ("llama-8b", "a100x4", {"processes": 4, "sharding": "zero3"}, "ok"),
+        ("llama-8b", "a100-large", {"sharding": "fsdp"}, "failed"),
         ("llama-8b", "a100-large", {"args": {"optim": "paged_adamw_32bit"}}, "warning"),
         ("llama-8b", "l40sx1", LORA, "ok"),
         ("llama-8b", "l40sx1", LORA | {"args": {"gradient_checkpointing": False}}, "warning"),
@@ -110,6 +113,33 @@ def test_each_remedy_works(fit, model, flavor, spec):
         machine = re.search(r"[Uu]se ([\w-]+) \(", way)
         found = fit(model, machine[1] if machine else flavor, **changed)["gpu-memory"]
         assert found.state == "ok", way
+
+
+def test_a_model_too_large_for_one_gpu_is_told_to_shard(fit):
+    remedy = fit("llama-8b", "a100x4", processes=4)["gpu-memory"].remedy
+    assert remedy.startswith("Set train.sharding: fsdp.")
+
+
+def test_the_preset_needs_less_than_bare_fsdp(fit):
+    args = {"gradient_accumulation_steps": 4}
+    bare = fit("llama-8b", "l40sx4", processes=4, args=args | {"fsdp": True})
+    preset = fit("llama-8b", "l40sx4", processes=4, args=args, sharding="fsdp")
+    weights = 8.03e9 / 2**30
+    # The whole gradient in 16 bits, against a quarter of it in 32.
+    more = gib(bare["gpu-memory"]) - gib(preset["gpu-memory"])
+    assert more == pytest.approx(1.1 * weights, rel=0.05)
+    assert gib(bare["host-memory"]) - gib(preset["host-memory"]) == pytest.approx(
+        12 * weights, 0.01
+    )
+    assert "checkpoints 514 GB" in bare["disk"].message
+    assert "checkpoints 385 GB" in preset["disk"].message
+
+
+def test_every_rank_loading_a_large_model_fails_for_lack_of_ram(fit):
+    found = fit("llama-70b", "a100x8", processes=8, args={"fsdp": True})["host-memory"]
+    assert found.state == "failed"
+    assert "train.sharding: fsdp" in found.remedy
+    assert fit("llama-70b", "a100x8", processes=8, sharding="fsdp")["host-memory"].state == "ok"
 
 
 def test_deepspeed_s_file_says_what_stays_on_the_gpu(subject):

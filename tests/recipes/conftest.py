@@ -4,6 +4,7 @@ import importlib
 import itertools
 import os
 import signal
+from unittest import mock
 
 import pytest
 
@@ -38,9 +39,8 @@ def launch(prepare, monkeypatch, capsys):
                 os.kill(os.getpid(), signal.SIGTERM)
             return training_step(trainer, model, inputs, *args)
 
-        with monkeypatch.context() as patch:
+        with monkeypatch.context() as patch, mock.patch.dict(os.environ, job.environment):
             patch.setattr(Trainer, "training_step", watched_step)
-            patch.setattr(os, "environ", {**os.environ, **job.environment})
             patch.chdir(job.folder)
             code = recipe.main([str(job.config)])
         job.stdout, job.stderr = capsys.readouterr()

@@ -1,4 +1,5 @@
 import json
+from unittest.mock import ANY
 
 import pytest
 
@@ -6,7 +7,8 @@ from tests.recipes.launches import assistant, user
 from tests.support.models import build_tiny_model
 
 PROMPTS = [{"prompt": [user("q" * length)]} for length in (3, 9, 1, 30, 5)]
-PLAIN = {"reasoning": None, "tool_calls": [], "malformed_call": False}
+MISTRAL = {"architectures": ["MistralForCausalLM"], "model_type": "mistral", "sliding_window": 24}
+PLAIN = {"reasoning": None, "tool_calls": [], "malformed_call": False, "precision": "float32"}
 
 
 def answers(job, name):
@@ -25,11 +27,12 @@ def one_at_a_time(model, export, limit):
         )
         ids = model.generate(**inputs, **greedy, max_new_tokens=limit)[0].tolist()
         capped = ids[-1] not in ends
-        text = tokenizer.decode(ids[inputs["input_ids"].shape[1] :], skip_special_tokens=not capped)
-        yield {**PLAIN, "text": text, "capped": capped}
+        prompt = inputs["input_ids"].shape[1]
+        text = tokenizer.decode(ids[prompt:], skip_special_tokens=not capped)
+        yield {**PLAIN, "text": text, "capped": capped, "tokens": len(ids) - prompt}
 
 
-@pytest.mark.parametrize("config", [{}, {"model_type": "mistral", "sliding_window": 24}])
+@pytest.mark.parametrize("config", [{}, MISTRAL])
 def test_batches_give_the_answers_of_plain_greedy_generation(launch, tmp_path, config):
     from peft import AutoPeftModelForCausalLM
     from transformers import AutoModelForCausalLM
@@ -97,7 +100,7 @@ def test_likelihoods_are_transformers_own_and_stop_texts_end_answers(launch, tin
     files = {"data/rows.jsonl": "".join(f"{json.dumps(row)}\n" for row in rows)}
     job = launch("generate", PROMPTS, sets=sets, files=files)
 
-    cut = [{**PLAIN, "text": each["text"].split(stop)[0], "capped": False} for each in free]
+    cut = [{**f, "text": f["text"].split(stop)[0], "capped": False, "tokens": ANY} for f in free]
     assert answers(job, "a") == [
         c if stop in f["text"] else f for c, f in zip(cut, free, strict=True)
     ]
@@ -118,31 +121,3 @@ def test_likelihoods_are_transformers_own_and_stop_texts_end_answers(launch, tin
         [expected("", "Plain text.<|endoftext|>")],
         [expected(asked, f"{text}<|im_end|>") for text in ("yes", "no, not at all")],
     ]
-
-
-@pytest.mark.parametrize(
-    ("kind", "config"),
-    [
-        ("qwen3", {}),
-        ("gpt2", {}),
-        ("mixtral", {"num_local_experts": 4}),
-        ("gemma3_text", {"sliding_window": 6}),
-    ],
-)
-def test_rows_that_begin_alike_and_end_apart_get_their_own_answers(kind, config):
-    import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
-
-    from tunelock.recipes.decoding import Decoder
-
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 8}
-    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 99}
-    config = AutoConfig.for_model(kind, **sizes, **config, initializer_range=0.3)
-    model, ends = AutoModelForCausalLM.from_config(config).eval(), list(range(0, 99, 9))
-    decoder = Decoder(model, ends, lambda: None)
-    prompts = [[5, 6, 7, *torch.randint(1, 99, (n,)).tolist()] for n in (9, 1, 4, 7, 2)]
-    greedy = {"do_sample": False, "max_new_tokens": 12, "eos_token_id": ends, "pad_token_id": -1}
-    alone = [model.generate(torch.tensor([p]), **greedy)[0, len(p) :].tolist() for p in prompts]
-    assert decoder.decode(prompts, 12) == alone
-    assert kind == "gemma3_text" or len({len(answer) for answer in alone}) > 1

@@ -72,7 +72,7 @@ def check_packages(subject: Subject) -> Iterator[Finding]:
                 f"{wanted.pop(package)} needs a GPU for {package}, and {bare} has none.",
                 "Choose a machine with one, or take the setting out.",
             )
-    there = {package: _is_there(environment, package) for package in wanted}
+    there = {package: will_have(environment, package) for package in wanted}
     for reason in dict.fromkeys(wanted.values()):
         needed = [package for package in wanted if wanted[package] == reason]
         if absent := [package for package in needed if there[package] is False]:
@@ -96,7 +96,7 @@ def check_packages(subject: Subject) -> Iterator[Finding]:
         yield Finding(_CHECK, "ok", f"The job will have {', '.join(wanted)}.")
 
 
-def _is_there(environment: Environment, package: str) -> bool | None:
+def will_have(environment: Environment, package: str) -> bool | None:
     """Return whether the job will have a package. None means that it is not known."""
     names = {package, *_BROUGHT_BY.get(package, ())}
     extras = {package, _EXTRAS.get(package)}

@@ -20,12 +20,14 @@ from tunelock.checks.budget import check_budget
 from tunelock.checks.checklist import ACCOUNT, ESSENTIAL, Checklist, finding_of
 from tunelock.checks.images import check_platform, check_registry
 from tunelock.checks.memory_estimate.check import FIT, check_fit
+from tunelock.checks.memory_estimate.evaluation import EVALUATION_MEMORY, check_evaluation_memory
 from tunelock.checks.packages import check_packages, wanted_packages
 from tunelock.checks.rehearsal import REHEARSAL, check_rehearsal
 from tunelock.checks.subject import Subject
 from tunelock.checks.syntax import check_syntax, has_program
 from tunelock.checks.versions import check_versions, may_conflict
 from tunelock.errors import InputError, TunelockError, suggest
+from tunelock.evaluation.suites import suites_of
 from tunelock.findings import Finding
 from tunelock.job.description import Job
 from tunelock.runs.context import Context
@@ -94,7 +96,8 @@ class EvaluationTarget(Protocol):
 
 def require_known(skipped: Iterable[str]) -> None:
     """Refuse a `--skip-check` that names no check."""
-    known = {*ESSENTIAL, "overlap", "judge", *(name for check in CHECKS for name in check.names)}
+    known = {*ESSENTIAL, "overlap", "judge", EVALUATION_MEMORY}
+    known.update(name for check in CHECKS for name in check.names)
     for name in skipped:
         if name not in known:
             raise InputError(f"--skip-check: there is no check '{name}'.", suggest(name, known))
@@ -108,14 +111,22 @@ def check_job(subject: Subject) -> None:
 
 
 def check_evaluation_target(subject: Subject, target: EvaluationTarget) -> list[Finding]:
-    """Check the evaluation's target, if it has one of its own. Return the findings that it adds."""
+    """Check the evaluation's memory, and any target of its own. Return the findings of those."""
     checklist, context = subject.checklist, target.context
-    if context is subject.context:
-        return []
     before = list(checklist.findings)
+    if any(not suite.is_reported for suite in suites_of(context.spec)):
+        memory = partial(check_evaluation_memory, subject, context)
+        checklist.run([EVALUATION_MEMORY], memory, ["model"])
+    if context is not subject.context:
+        _check_own_target(subject, target)
+    return [finding for finding in checklist.findings if finding not in before]
+
+
+def _check_own_target(subject: Subject, target: EvaluationTarget) -> None:
+    checklist, context = subject.checklist, target.context
     try:
         if (job := target.draft(subject.job, subject.staged.evaluation)) is None:
-            return []
+            return
         context.backend.check(as_claimed(job, context))
     except TunelockError as error:
         checklist.add(_for_evaluation(finding_of("evaluation", error)))
@@ -124,7 +135,6 @@ def check_evaluation_target(subject: Subject, target: EvaluationTarget) -> list[
         access = check_model_access(replace(subject, context=context, job=job))
         checklist.run(["model-access"], lambda: map(_for_evaluation, access), ["model"])
     check_evaluation_account(checklist, context, job)
-    return [finding for finding in checklist.findings if finding not in before]
 
 
 def check_evaluation_account(checklist: Checklist, context: Context, job: Job) -> None:

@@ -123,6 +123,13 @@ def verdict_notes(verdict: Verdict) -> Iterator[str]:
                 else "its cut answers finished"
             )
             yield f"With {ended}, {whose} score could be {low} to {high}.{allowed}"
+    if verdict.precision and verdict.precision == verdict.baseline_precision:
+        yield f"Precision: {verdict.precision} for both models."
+    elif verdict.precision:
+        other = (
+            verdict.baseline_precision and f", and {verdict.baseline_precision} for the baseline"
+        )
+        yield f"Precision: {verdict.precision} for this model{other or ''}."
     if verdict.sweep_size > 1:
         yield f"The verdict is corrected for the {verdict.sweep_size:,} runs of its sweep."
 

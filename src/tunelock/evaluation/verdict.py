@@ -90,6 +90,9 @@ class Verdict(BaseModel):
     """The further suites. `passed` and `reasons` cover them too, and `gate` is this suite's own."""
     settings: dict[str, Any] = {}
     """The generation settings that are not the default."""
+    precision: str | None = None
+    """What the tuned model was run in, such as `bfloat16` or `4-bit`. None if it is not known."""
+    baseline_precision: str | None = None
     scoring: str | None = None
     """A hash of what the metric's name leaves open. Scores compare only where it is the same."""
     scores: str | None = None

@@ -96,6 +96,11 @@ class Job:
         return self.entry["kind"] == "recipe"
 
     @property
+    def generates(self) -> bool:
+        """Whether it is the job that generates answers, for an evaluation or for `ask`."""
+        return self.is_recipe and self.entry.get("target") == "generate"
+
+    @property
     def uses_torchrun(self) -> bool:
         """Whether the program is started under torchrun.
 

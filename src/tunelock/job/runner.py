@@ -261,6 +261,8 @@ class Runner:
         self._result.update(failure.to_json())
         if self._job.data and self._job.is_training:
             self._result["diagnosis"] = asdict(failure.diagnosis.with_data_advice())
+        elif self._job.generates:
+            self._result["diagnosis"] = asdict(failure.diagnosis.with_evaluation_advice())
         self._cluster.announce_exit(failure)
         self._machine.write_failure_file("\n".join([failure.reason, *failure.diagnosis.evidence]))
 

@@ -10,7 +10,7 @@ import tunelock
 
 ARCHIVE = "runtime.zip"
 
-_MODULES = ("__init__", "errors", "file_locks", "hashing", "secret_detection")
+_MODULES = ("__init__", "errors", "file_locks", "hashing", "placement", "secret_detection")
 _PACKAGES = ("chat", "endpoints", "job", "matching", "recipes", "store")
 _SUFFIXES = (".py", ".ini")
 _MAIN = "from tunelock.job.main import main\n\nmain()\n"

@@ -1,37 +1,65 @@
-"""Attention for a batch of prompts that begin alike, as they do after a few examples.
+"""Attention for continuous batching: rows join and leave a batch between any two tokens.
 
-transformers would keep that beginning once for each row, and copy all keys at every token. Here it
-is kept and read once, and each row's own keys are written in place.
+The start that all prompts share, such as a few examples, is kept and read once. Each row's own keys
+and values lie in pages, which are taken as the row grows and are read in place.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-_NAME = "tunelock_shared_start"
+_NAME = "tunelock_paged"
+_PAGE = 64
+"""The tokens in a page."""
 
 Tokens = list[int]
 
 
-class Batch:
-    """Drives a model inside `attending`: `begin` once, and then `step` for each token."""
+@dataclass
+class _Row:
+    length: int = 0
+    """Its tokens after the shared start."""
+    pages: list[int] = field(default_factory=list)
 
-    def __init__(self, model: Any, room: int) -> None:
-        """`room` is the most tokens that a row will have after the shared start."""
+
+@dataclass
+class _Layer:
+    """The KV cache of one layer. Each list has the keys and then the values."""
+
+    start: list[Any]
+    """By head, token and feature."""
+    pages: list[Any]
+    """By page, head, token and feature."""
+    window: int | None
+
+
+class Batch:
+    """Drives a model inside `attending`, one `step` for each token."""
+
+    def __init__(self, model: Any, start: Tokens) -> None:
         self._model = model
-        self._room = room
-        self._start = 0
-        self._lengths: list[int] = []
-        # Keys and values, for each call of the attention in one pass.
-        self._shared: list[tuple[Any, Any]] = []
-        self._own: list[tuple[Any, Any]] = []
+        self._start = start
+        self._rows: list[_Row] = []
+        self._owners: list[_Row] = []
+        """The row of each page. The pages in use have no gaps, so that one product reads them."""
+        self._layers: list[_Layer] = []
+
+    @property
+    def tokens(self) -> int:
+        """Return for how many tokens the rows have pages."""
+        return len(self._owners) * _PAGE
+
+    @property
+    def windows(self) -> list[int | None]:
+        """Return the sliding window that each layer asked for in the first step."""
+        return [layer.window for layer in self._layers]
 
     @contextmanager
     def attending(self) -> Iterator[None]:
@@ -42,76 +70,147 @@ class Batch:
             yield
         finally:
             self._model.set_attn_implementation(usual)
-            self._shared, self._own = [], []
+            self._layers = []
 
-    def begin(self, start: Tokens, rests: Sequence[Tokens]) -> Any:
-        """Return each row's logits. The rows are read end to end, so none is padded."""
-        self._start, self._lengths = len(start), [len(rest) for rest in rests]
-        ids = [*start, *(token for rest in rests for token in rest)]
-        places = [*range(len(start)), *(len(start) + i for n in self._lengths for i in range(n))]
-        ends = self._tensor(self._lengths).cumsum(0) + len(start) - 1
-        self._pass = self._read_prompts
-        return self._logits([ids], [places], ends)[0]
+    def step(self, tokens: Tokens, joining: Sequence[Tokens] = ()) -> Any:
+        """Add one token to each row and then the `joining` rows, and return each row's logits.
 
-    def step(self, tokens: Tokens) -> Any:
-        """Add one token to each row, and return the next logits."""
-        places = [[self._start + length] for length in self._lengths]
-        self._places, self._rows = self._tensor(self._lengths), self._tensor(range(len(tokens)))
-        self._lengths = [length + 1 for length in self._lengths]
-        self._unwritten = self._tensor(range(max(self._lengths))) > self._places[:, None]
-        self._pass = self._read_token
-        return self._logits([[token] for token in tokens], places, 1)[:, 0]
-
-    def drop(self, row: int) -> None:
-        """Remove a row from the batch. The last row takes its place."""
-        length = self._lengths.pop()
-        if row < (last := len(self._lengths)):
-            self._lengths[row] = length
-            for states in (states for both in self._own for states in both):
-                states[row, :, :length] = states[last, :, :length]
-
-    def _logits(self, ids: list[Tokens], places: list[list[int]], kept: Any) -> Any:
+        A joining row is given without the shared start. All tokens are read end to end in one pass,
+        so none is padding.
+        """
+        start = [] if self._layers else self._start
+        written = [self._grow(row) for row in self._rows]
+        if tokens:
+            self._index_pages()
+        places = [*range(len(start)), *(len(self._start) + row.length - 1 for row in self._rows)]
+        ends = list(range(len(start), len(places)))
+        for ids in joining:
+            self._rows.append(row := _Row())
+            written += [self._grow(row) for _ in ids]
+            places += range(len(self._start), len(self._start) + len(ids))
+            ends.append(len(places) - 1)
+        self._parts = [len(start), len(tokens), *map(len, joining)]
+        self._written = self._tensor(written).T
         self._calls = 0
-        inputs = {"input_ids": self._tensor(ids), "position_ids": self._tensor(places)}
-        return self._model(**inputs, use_cache=False, logits_to_keep=kept).logits
+        ids = [*start, *tokens, *(token for row in joining for token in row)]
+        inputs = {"input_ids": self._tensor([ids]), "position_ids": self._tensor([places])}
+        with torch.inference_mode():
+            # `ends` stays on the CPU, since the last layer may be on another GPU than the first.
+            output = self._model(**inputs, use_cache=False, logits_to_keep=torch.tensor(ends))
+        return output.logits[0]
+
+    def drop(self, rows: Sequence[int]) -> None:
+        """Remove rows from the batch. The last pages move into the gaps."""
+        freed = {page for index in rows for page in self._rows[index].pages}
+        self._rows = [row for index, row in enumerate(self._rows) if index not in rows]
+        kept = len(self._owners) - len(freed)
+        gaps = [page for page in freed if page < kept]
+        moved = [page for page in range(kept, len(self._owners)) if page not in freed]
+        for gap, page in zip(gaps, moved, strict=True):
+            owner = self._owners[gap] = self._owners[page]
+            owner.pages[owner.pages.index(page)] = gap
+        del self._owners[kept:]
+        if gaps:
+            to, source = self._tensor([gaps, moved])
+            with torch.inference_mode():
+                for pages in (pages for layer in self._layers for pages in layer.pages):
+                    pages[to.to(pages.device)] = pages[source.to(pages.device)]
+
+    def _grow(self, row: _Row) -> tuple[int, int]:
+        """Add a token to a row, and return its page and its place there."""
+        if row.length % _PAGE == 0:
+            row.pages.append(len(self._owners))
+            self._owners.append(row)
+        row.length += 1
+        return row.pages[-1], (row.length - 1) % _PAGE
+
+    def _index_pages(self) -> None:
+        """Note each row's pages, and each page's row and rank in it, for `_read_tokens`."""
+        most = max(len(row.pages) for row in self._rows)
+        table = self._tensor([row.pages + [0] * (most - len(row.pages)) for row in self._rows])
+        found = {p: (r, n) for r, row in enumerate(self._rows) for n, p in enumerate(row.pages)}
+        owners, ranks = self._tensor([found[page] for page in range(len(found))]).T
+        newest = self._tensor([len(self._start) + row.length - 1 for row in self._rows])
+        ages = newest[:, None] - torch.arange(len(self._start) + most * _PAGE, device=table.device)
+        is_owner = owners == torch.arange(len(self._rows), device=table.device)[:, None]
+        self._index = table, owners, ranks, ages[:, None, None], is_owner
 
     def _attend(
         self, module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any
     ) -> tuple[Any, None]:
-        self._calls += 1
         scale = options.get("scaling") or query.shape[-1] ** -0.5
-        return self._pass(query, key, value, scale).transpose(1, 2).contiguous(), None
+        layer = self._store(key[0], value[0], options.get("sliding_window"))
+        start, tokens, *joining = zip(
+            *(states.split(self._parts, 2) for states in (query, key, value)), strict=True
+        )
+        read = (
+            [_read_prompt(start[0], start[1], start[2], scale, layer.window)]
+            if self._parts[0]
+            else []
+        )
+        if self._parts[1]:
+            read.append(self._read_tokens(tokens[0] * scale, layer))
+        for queries, *own in joining:
+            keys, values = (
+                torch.cat([shared[None], states], 2)
+                for shared, states in zip(layer.start, own, strict=True)
+            )
+            read.append(_read_prompt(queries, keys, values, scale, layer.window))
+        return torch.cat(read, 2).transpose(1, 2).contiguous(), None
 
-    def _read_prompts(self, query: Any, key: Any, value: Any, scale: float) -> Any:
-        start, rows = self._start, len(self._lengths)
-        queries, keys, values = (s.split([start, *self._lengths], 2) for s in (query, key, value))
-        self._shared.append((keys[0][0].clone(), values[0][0].clone()))
-        own = [s.new_zeros(rows, s.shape[1], self._room, s.shape[3]) for s in (key, value)]
-        self._own.append((own[0], own[1]))
-        is_grouped = query.shape[1] != key.shape[1]
-        attend = partial(scaled_dot_product_attention, scale=scale, enable_gqa=is_grouped)
-        read = [attend(queries[0], keys[0], values[0], is_causal=True)] if start else []
-        for row, length in enumerate(self._lengths):
-            own[0][row, :, :length], own[1][row, :, :length] = keys[row + 1][0], values[row + 1][0]
-            seen = [torch.cat([states[0], states[row + 1]], 2) for states in (keys, values)]
-            shape = length, start + length
-            mask = query.new_ones(shape, dtype=torch.bool).tril(start) if start else None
-            read.append(attend(queries[row + 1], seen[0], seen[1], mask, is_causal=not start))
-        return torch.cat(read, 2)
+    def _store(self, key: Any, value: Any, window: int | None) -> _Layer:
+        """Write this pass's keys and values to the next layer's cache, and return that."""
+        skipped, needed = self._parts[0], len(self._owners)
+        if self._calls == len(self._layers):
+            start = [states[:, :skipped].clone() for states in (key, value)]
+            pages = [s.new_zeros(0, s.shape[0], _PAGE, s.shape[2]) for s in (key, value)]
+            self._layers.append(_Layer(start, pages, window))
+        layer = self._layers[self._calls]
+        self._calls += 1
+        page, place = self._written.to(key.device)
+        for kind, states in enumerate((key, value)):
+            if len(old := layer.pages[kind]) < needed:
+                # A quarter to spare, so that few steps copy the cache.
+                more = old.new_zeros(needed + needed // 4 - len(old), *old.shape[1:])
+                layer.pages[kind] = torch.cat([old, more])
+            layer.pages[kind][page, :, place] = states[:, skipped:].transpose(0, 1)
+        return layer
 
-    def _read_token(self, query: Any, key: Any, value: Any, scale: float) -> Any:
-        (rows, heads, _, width), groups = query.shape, key.shape[1]
-        shared_keys, shared_values = self._shared[self._calls - 1]
-        keys, values = (s[:rows, :, : self._unwritten.shape[1]] for s in self._own[self._calls - 1])
-        keys[self._rows, :, self._places] = key[:, :, 0]
-        values[self._rows, :, self._places] = value[:, :, 0]
+    def _read_tokens(self, query: Any, layer: _Layer) -> Any:
+        """Attend from the newest token of each row that was in the batch before."""
+        table, owners, ranks, ages, is_owner = (each.to(query.device) for each in self._index)
+        keys, values = (pages[: len(owners)] for pages in layer.pages)
+        (_, heads, rows, width), groups, start = query.shape, keys.shape[1], len(self._start)
         # The heads that share their keys go through them together, and so do all rows at the start.
-        grouped = query.reshape(rows, groups, heads // groups, width) * scale
-        on_start = torch.einsum("rghd,gtd->rght", grouped, shared_keys)
-        on_own = (grouped @ keys.mT).masked_fill_(self._unwritten[:, None, None], -torch.inf)
-        weights = torch.cat([on_start, on_own], -1).softmax(-1, dtype=torch.float32).to(value.dtype)
-        read = torch.einsum("rght,gtd->rghd", weights[..., : self._start], shared_values)
-        return (read + weights[..., self._start :] @ values).reshape(rows, heads, 1, -1)
+        grouped = query[0].transpose(0, 1).reshape(rows, groups, heads // groups, width)
+        on_start = torch.einsum("rghd,gtd->rght", grouped, layer.start[0])
+        on_own = (grouped[owners] @ keys.mT)[table].permute(0, 2, 3, 1, 4).flatten(3)
+        on_own.masked_fill_(ages[..., start:] < 0, -torch.inf)
+        scores = torch.cat([on_start, on_own], -1)
+        if layer.window:
+            scores.masked_fill_(ages >= layer.window, -torch.inf)
+        weights = scores.softmax(-1, dtype=torch.float32).to(values.dtype)
+        by_page = weights[..., start:].unflatten(-1, (-1, _PAGE))[owners, :, :, ranks] @ values
+        # A product, since `index_add` sums in no fixed order on a GPU.
+        own = is_owner.to(values.dtype) @ by_page.flatten(1)
+        shared = torch.einsum("rght,gtd->rghd", weights[..., :start], layer.start[1])
+        return (shared.flatten(1) + own).reshape(1, rows, heads, -1).transpose(1, 2)
 
     def _tensor(self, numbers: Sequence[Any]) -> Any:
         return torch.tensor(numbers, device=self._model.device)
+
+
+def _read_prompt(query: Any, keys: Any, values: Any, scale: float, window: int | None) -> Any:
+    """Attend causally from queries that belong to the last of the keys."""
+    count, total = query.shape[2], keys.shape[2]
+    window = min(window or total, total)
+    mask = None
+    if count < total or window < total:
+        every = query.new_ones(count, total, dtype=torch.bool)
+        mask = every.tril(total - count).triu(total - count - window + 1)
+    # With `enable_gqa` and a mask, CUDA would hold every score in memory.
+    if query.is_cuda:
+        copies = query.shape[1] // keys.shape[1]
+        keys, values = (states.repeat_interleave(copies, 1) for states in (keys, values))
+    options = {"is_causal": mask is None, "enable_gqa": query.shape[1] != keys.shape[1]}
+    return scaled_dot_product_attention(query, keys, values, mask, scale=scale, **options)

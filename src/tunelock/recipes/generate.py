@@ -4,8 +4,10 @@ Each of its `sets` is one model on one file, and gives greedy answers or likelih
 
 - `max_new_tokens`, and `thinking_tokens` more for a generation that thinks;
 - `stop`: texts that end an answer's content;
+- `engine`: `vllm` generates in place of transformers, where it can;
 - `likelihood`: give losses and no answers;
 - `rewards`, and the `training` that they were called in: score each answer as GRPO does;
+- `benchmark`: give lm-eval's scores, as `benchmark.py` describes;
 - `optional`: if a row is unusable, skip the set and do not fail.
 """
 
@@ -13,30 +15,31 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import chain
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-import torch
-
 from tunelock.chat.encoding import IGNORED, Example
-from tunelock.chat.files import read_json, read_special_tokens, read_template
-from tunelock.chat.template import PLAIN_TEMPLATE
 from tunelock.errors import InputError
-from tunelock.recipes import models, program
+from tunelock.placement import Placement
+from tunelock.recipes import program, replicas, vllm_engine
 from tunelock.recipes.attention import Tokens
-from tunelock.recipes.decoding import Decoder
-from tunelock.recipes.devices import find_device, has_fast_bf16
+from tunelock.recipes.decoding import Request, free_memory
 from tunelock.recipes.held_out_rewards import HeldOutRewards
 from tunelock.recipes.likelihood import losses
+from tunelock.recipes.loaded_model import LoadedModel, ModelFiles
 from tunelock.recipes.program import Progress
 from tunelock.recipes.responses import Response, ResponseParser
 
 _PROMPTS = "prompts.jsonl"
+# Finished answers are scored and saved in batches of this size, or after this time.
 _USUAL_BATCH = 32
-_THINKING_BATCH_TOKENS = 32768
+_SAVE_SECONDS = 30
 
 Answers = dict[int, dict[str, Any]]
 Rows = Mapping[int, Mapping[str, Any]]
@@ -73,84 +76,111 @@ class Journal:
         self.answers.update(batch)
 
 
+@dataclass(frozen=True)
+class _Set:
+    """One entry of `sets`, with the rows of its file."""
+
+    entry: Mapping[str, Any]
+    rows: Sequence[Mapping[str, Any]]
+    waiting: Rows
+    """The rows that have no answer yet, by their index."""
+
+    def share(self, rank: int, count: int) -> _Set:
+        return replace(self, waiting=dict(islice(self.waiting.items(), rank, None, count)))
+
+
 def generate(config: dict[str, Any], progress: Progress) -> None:
     data, output = map(program.required_path, ("TUNELOCK_DATA_DIR", "TUNELOCK_OUTPUT_DIR"))
     checkpoints = program.required_path("TUNELOCK_CHECKPOINT_DIR")
     output.mkdir(parents=True, exist_ok=True)
-    sets = [{"prompts": _PROMPTS, **config, **entry} for entry in config.get("sets", [])]
+    entries = [{"prompts": _PROMPTS, **config, **entry} for entry in config.get("sets", [])]
     files = {
         name: [row for _, row in program.read_rows(data / name)]
-        for name in {entry["prompts"] for entry in sets}
+        for name in {entry["prompts"] for entry in entries}
     }
-    journals = [Journal(checkpoints / f"{entry['name']}.jsonl") for entry in sets]
-    total = sum(len(files[entry["prompts"]]) for entry in sets)
+    journals = {entry["name"]: Journal(checkpoints / f"{entry['name']}.jsonl") for entry in entries}
+    total = sum(len(files[entry["prompts"]]) for entry in entries)
 
     def report() -> None:
-        done = sum(len(journal.answers) for journal in journals)
+        done = sum(len(journal.answers) for journal in journals.values())
         progress.write({"step": done, "total": total})
         progress.say(f"answered {done}/{total}")
 
     report()
-    loaded: dict[str, _LoadedModel] = {}
-    for entry, journal in zip(sets, journals, strict=True):
-        rows = files[entry["prompts"]]
-        if waiting := {i: row for i, row in enumerate(rows) if i not in journal.answers}:
-            if entry["model"] not in loaded:
-                # One model at a time fits wherever it was trained.
-                loaded.clear()
-                progress.phase("loading")
-                loaded[entry["model"]] = _LoadedModel(entry)
-            try:
-                for batch in _run_set(loaded[entry["model"]], entry, rows, waiting, progress):
-                    journal.add(batch)
-                    report()
-            except _UnusableRowError as error:
-                if not entry.get("optional"):
-                    raise
-                journal.add({index: {"skipped": str(error)} for index in range(len(rows))})
+    by_model: dict[ModelFiles, list[_Set]] = {}
+    for entry in entries:
+        rows, answered = files[entry["prompts"]], journals[entry["name"]].answers
+        if waiting := {index: row for index, row in enumerate(rows) if index not in answered}:
+            by_model.setdefault(ModelFiles.of(entry), []).append(_Set(entry, rows, waiting))
+    # One model at a time, so that each has all of the memory.
+    for model, sets in by_model.items():
+        progress.phase("loading")
+        with closing(_answer_on_all_gpus(model, sets, progress)) as batches:
+            for name, batch in batches:
+                journals[name].add(batch)
                 report()
-        with (output / f"{entry['name']}.jsonl").open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(journal.answers[i]) + "\n" for i in range(len(rows)))
+        free_memory()
+    for name, journal in journals.items():
+        with (output / f"{name}.jsonl").open("w", encoding="utf-8") as file:
+            file.writelines(f"{json.dumps(each)}\n" for _, each in sorted(journal.answers.items()))
 
 
-class _LoadedModel:
-    """A model, with the chat template and the end tokens of the folder `template`."""
+def _answer_on_all_gpus(
+    model: ModelFiles, sets: list[_Set], progress: Progress
+) -> Generator[tuple[str, Answers], None, None]:
+    """Share the rows among as many copies of the model as the machine has room for."""
+    placement = model.placement()
+    count = min(placement.replicas, max(len(each.waiting) for each in sets))
+    if placement.gpus:
+        progress.say(replace(placement, replicas=count).describe())
+    if model.uses_vllm and (obstacle := vllm_engine.obstacle(model.adapter, placement)):
+        progress.warn(f"transformers generates in place of vLLM, since {obstacle}.")
+        model = replace(model, uses_vllm=False)
+    # vLLM gives its memory back only when its process ends.
+    if count == 1 and not model.uses_vllm:
+        return _answer(model, placement, sets, progress)
+    shares = [[each.share(rank, count) for each in sets] for rank in range(count)]
+    calls = [(model, placement, share, progress) for share in shares]
+    return replicas.in_processes(_answer, calls, placement.gpus)
 
-    def __init__(self, entry: Mapping[str, Any]) -> None:
-        folder = Path(entry["model"])
-        base = Path(entry["base"]) if entry.get("base") else None
-        export = Path(entry.get("template") or folder)
-        trusted = bool(entry.get("trust_remote_code"))
-        tokenizer = self.tokenizer = models.load_tokenizer(folder, base, trust_remote_code=trusted)
-        template = read_template(export) or (base and read_template(base)) or PLAIN_TEMPLATE
-        self.encoder = models.build_encoder(tokenizer, template, read_special_tokens(export))
-        self.model = _load(folder, base, trusted)
-        self.context = models.context_length(self.model) or sys.maxsize
-        self._declared_ends = (
-            read_json(export / "generation_config.json").get("eos_token_id"),
-            self.model.generation_config.eos_token_id,
-        )
 
-    @property
-    def stop_ids(self) -> list[int]:
-        return models.stop_ids(self.encoder, *self._declared_ends)
+def _answer(
+    model: ModelFiles, placement: Placement, sets: list[_Set], progress: Progress
+) -> Generator[tuple[str, Answers], None, None]:
+    """Load one copy of a model, and yield batches of records with the name of their set."""
+    loaded = LoadedModel(model, placement)
+    for each in (each for each in sets if each.waiting):
+        name = each.entry["name"]
+        try:
+            for batch in _run_set(loaded, each.entry, each.rows, each.waiting, progress):
+                yield name, {i: {**one, "precision": loaded.precision} for i, one in batch.items()}
+        except _UnusableRowError as error:
+            if not each.entry.get("optional"):
+                raise
+            yield name, {index: {"skipped": str(error)} for index in range(len(each.rows))}
 
 
 def _run_set(
-    loaded: _LoadedModel,
+    loaded: LoadedModel,
     entry: Mapping[str, Any],
     rows: Sequence[Mapping[str, Any]],
     waiting: Rows,
     progress: Progress,
 ) -> Iterator[Answers]:
     """Yield the records of the rows that are waiting, a batch at a time."""
+    if entry.get("benchmark"):
+        # Imported late, since lm-eval is optional.
+        from tunelock.recipes.benchmark import score_benchmark
+
+        yield score_benchmark(loaded, entry, waiting, progress)
+        return
     if entry.get("likelihood"):
         yield from _likelihoods(loaded, entry, waiting, progress)
         return
     generation = _Generation(loaded, entry, waiting, progress)
     if not entry.get("rewards"):
         for batch in generation.batches():
-            yield {index: _record(response) for index, (_, response) in batch.items()}
+            yield {index: _record(*answer) for index, answer in batch.items()}
         return
     every_row = [row["row"] for row in rows]
     with closing(
@@ -160,12 +190,12 @@ def _run_set(
             progress.phase("scoring")
             totals = rewards.totals([(every_row[index], *batch[index]) for index in batch])
             yield {
-                index: {**_record(response), "reward": total}
-                for (index, (_, response)), total in zip(batch.items(), totals, strict=True)
+                index: {**_record(*answer), "reward": total}
+                for (index, answer), total in zip(batch.items(), totals, strict=True)
             }
 
 
-def _record(response: Response) -> dict[str, Any]:
+def _record(ids: Tokens, response: Response) -> dict[str, Any]:
     has_calls = response.tool_calls or response.malformed_call
     return {
         "text": response.content,
@@ -173,6 +203,7 @@ def _record(response: Response) -> dict[str, Any]:
         "tool_calls": response.tool_calls,
         "malformed_call": response.malformed_call,
         "capped": response.capped,
+        "tokens": len(ids),
         **({"text_with_calls": response.content_with_calls} if has_calls else {}),
     }
 
@@ -181,7 +212,7 @@ class _Generation:
     """One model's greedy answers to the rows of one set."""
 
     def __init__(
-        self, loaded: _LoadedModel, entry: Mapping[str, Any], rows: Rows, progress: Progress
+        self, loaded: LoadedModel, entry: Mapping[str, Any], rows: Rows, progress: Progress
     ) -> None:
         encoder = loaded.encoder
         self._prompts = _encoded(rows, lambda row: encoder.prompt(row["prompt"], row.get("tools")))
@@ -199,73 +230,46 @@ class _Generation:
         self._stops: list[str] = entry.get("stop") or []
         self._batch_size: int | None = entry.get("batch_size")
         self._parser = ResponseParser(loaded.tokenizer, encoder.template, loaded.stop_ids)
-        self._decoder = Decoder(loaded.model, loaded.stop_ids, lambda: progress.phase("generating"))
-        progress.phase("generating")
+        self._loaded = loaded
+        self._on_token = partial(progress.phase, "generating")
+        self._on_token()
 
     def batches(self) -> Iterator[dict[int, tuple[Tokens, Response]]]:
         """Yield finished answers by their row's index: the tokens, and what they were parsed to."""
-        return self._continue({index: [] for index in self._rows}, self._max_new_tokens)
+        most = self._max_new_tokens + self._thinking_tokens
+        requests = {
+            index: Request(ids, min(most, self._context - len(ids)))
+            for index, ids in self._prompts.items()
+        }
+        answers = self._loaded.decode(requests, self._has_stopped, self._on_token, self._batch_size)
+        batch, due = {}, time.monotonic() + _SAVE_SECONDS
+        for index, ids in answers:
+            batch[index] = ids, self._parse(index, ids)
+            if len(batch) == (self._batch_size or _USUAL_BATCH) or time.monotonic() > due:
+                yield dict(sorted(batch.items()))
+                batch, due = {}, time.monotonic() + _SAVE_SECONDS
+        if batch:
+            yield dict(sorted(batch.items()))
 
-    def _continue(
-        self, begun: Mapping[int, Tokens], tokens: int
-    ) -> Iterator[dict[int, tuple[Tokens, Response]]]:
-        """Add up to `tokens` to each answer, and go on with those that think.
-
-        Each round doubles their length, so that only long thoughts run in small batches.
-        """
-        inputs = {index: self._prompts[index] + ids for index, ids in begun.items()}
-        limits = {index: min(tokens, self._context - len(ids)) for index, ids in inputs.items()}
-        # Longest first, so that a batch that does not fit in memory fails at once.
-        order = sorted(inputs, key=lambda index: -len(inputs[index]))
-        while order:
-            size = self._rows_at_once(len(inputs[order[0]]) + tokens, bool(begun[order[0]]))
-            batch = [index for index in order[:size] if limits[index] == limits[order[0]]]
-            order = order[len(batch) :]
-            answers = self._extend({index: begun[index] for index in batch}, limits[batch[0]])
-            parsed = {index: self._parse(index, ids) for index, ids in answers.items()}
-            thinking = {i: ids for i, ids in answers.items() if self._gets_more(i, ids, parsed[i])}
-            if finished := [index for index in batch if index not in thinking]:
-                yield {index: (answers[index], parsed[index]) for index in finished}
-            if thinking:
-                length = len(next(iter(thinking.values())))
-                left = self._max_new_tokens + self._thinking_tokens - length
-                yield from self._continue(thinking, min(length, left))
-
-    def _extend(self, begun: Mapping[int, Tokens], limit: int) -> dict[int, Tokens]:
-        indexes = list(begun)
+    def _has_stopped(self, index: int, ids: Tokens) -> bool:
+        """Return whether an answer has met a stop text, or its limit without having thought."""
+        if len(ids) == self._max_new_tokens:
+            response = self._parse(index, ids)
+            if not (response.is_thinking or response.reasoning):
+                return True
+        if not self._stops:
+            return False
         # No token is shorter than a byte.
-        reach = max((len(text.encode()) for text in self._stops), default=0) + 1
-
-        def has_stopped(position: int, more: Tokens) -> bool:
-            ids = begun[indexes[position]] + more
-            tail = self._parser.decode(ids[-reach:])
-            may_stop = any(text in tail for text in self._stops)
-            return may_stop and not self._parse(indexes[position], ids).capped
-
-        inputs = [self._prompts[index] + begun[index] for index in indexes]
-        decoded = self._decoder.decode(inputs, limit, has_stopped if self._stops else None)
-        return {index: begun[index] + ids for index, ids in zip(indexes, decoded, strict=True)}
+        tail = self._parser.decode(ids[-max(len(text.encode()) for text in self._stops) - 1 :])
+        return any(text in tail for text in self._stops) and not self._parse(index, ids).capped
 
     def _parse(self, index: int, ids: Tokens) -> Response:
         tools = self._rows[index].get("tools")
         return self._parser.parse(self._prompts[index], ids, tools, self._stops)
 
-    def _gets_more(self, index: int, ids: Tokens, response: Response) -> bool:
-        room = self._context - len(self._prompts[index])
-        has_room = len(ids) < min(self._max_new_tokens + self._thinking_tokens, room)
-        return response.capped and has_room and (response.is_thinking or bool(response.reasoning))
-
-    def _rows_at_once(self, tokens: int, is_thinking: bool) -> int:
-        """Return the batch size. Short rows fill the memory of a usual batch of 512 tokens."""
-        if self._batch_size:
-            return self._batch_size
-        if is_thinking:
-            return max(_THINKING_BATCH_TOKENS // tokens, 1)
-        return min(max(_USUAL_BATCH * 512 // tokens, _USUAL_BATCH), 4 * _USUAL_BATCH)
-
 
 def _likelihoods(
-    loaded: _LoadedModel, entry: Mapping[str, Any], rows: Rows, progress: Progress
+    loaded: LoadedModel, entry: Mapping[str, Any], rows: Rows, progress: Progress
 ) -> Iterator[Answers]:
     """Give each row's answer, or both sides of its pair, a total loss and a count of tokens."""
 
@@ -302,17 +306,6 @@ def _encoded(rows: Rows, encode: Callable[[Mapping[str, Any]], Encoded]) -> dict
                 f"Held-out row {index + 1}: {error.message}", error.hint
             ) from None
     return encoded
-
-
-def _load(folder: Path, base: Path | None, trusted: bool) -> Any:
-    device = find_device()
-    dtype = torch.bfloat16 if has_fast_bf16(device) else torch.float32
-    options = {"dtype": dtype, "trust_remote_code": trusted}
-    if not models.is_adapter(folder):
-        return models.load_model(folder, **options).to(device)
-    model = models.load_adapted(folder, base, **options)
-    # Merging is faster, but in 16 bits it would round small updates away.
-    return (model.merge_and_unload() if dtype == torch.float32 else model).to(device)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -22,10 +22,18 @@ def losses(
 ) -> Iterator[dict[str, float]]:
     """Yield each example's summed `loss` in nats, and its number of labelled `tokens`."""
     waiting = [_within(example, context) for example in examples]
+    most = len(waiting)
     while waiting:
         size = max(_TOKENS_AT_ONCE // max(len(example.input_ids) for example in waiting), 1)
-        yield from _batch_losses(model, waiting[:size])
-        waiting = waiting[size:]
+        batch = waiting[: min(size, most)]
+        try:
+            found = _batch_losses(model, batch)
+        except torch.OutOfMemoryError:
+            if len(batch) == 1:
+                raise
+            most, found = len(batch) // 2, []
+        yield from found
+        waiting = waiting[len(found) :]
         on_batch()
 
 
@@ -62,4 +70,5 @@ def _batch_losses(model: Any, batch: Sequence[Example]) -> list[dict[str, float]
 
 
 def _summed(logits: Any, targets: Any) -> float:
+    targets = targets.to(logits.device)
     return float(torch.nn.functional.cross_entropy(logits.float(), targets, reduction="sum"))

@@ -331,6 +331,7 @@ class Attempts:
             if line.startswith(f"[tunelock] Failed: {STORE_REFUSED}"):
                 reason = line[line.index(STORE_REFUSED) :].rstrip(".")
         diagnosis = diagnose("\n".join(tail), None, reason)
+        diagnosis = diagnosis.with_evaluation_advice() if job.generates else diagnosis
         is_lost = diagnosis.retry and job.has_runner
         if status.ending in ("lost", "failed"):
             is_lost = status.ending == "lost"

@@ -80,6 +80,14 @@ def auto_processes(context: Context) -> int:
     return max(count, 1)
 
 
+def evaluation_gpus(spec: Spec) -> int | None:
+    """Return how many GPUs the evaluation takes where jobs share a machine. None means all."""
+    wanted = spec.train.processes
+    return (
+        wanted if isinstance(wanted, int) and "processes" in spec.train.model_fields_set else None
+    )
+
+
 def draft_job(context: Context, auto_processes: int = 1) -> Job:
     """Return a job like the one that will be submitted, before anything is staged."""
     spec, image = context.spec, context.target.image or context.spec.image

@@ -1,7 +1,7 @@
 """The `evaluate` section."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
@@ -100,7 +100,9 @@ class Evaluate(SuiteSettings):
     suites: dict[str, SuiteSettings] = {}
     """Further suites by name, such as one that guards against forgetting."""
     batch_size: int | None = Field(None, ge=1)
-    """How many answers to generate at once. By default 32, or up to 128 short ones."""
+    """The most answers that a GPU generates at once. By default 128, or as many as fit."""
+    engine: Literal["transformers", "vllm"] = "transformers"
+    """What generates the answers. vLLM is faster on GPUs, and must be in the job's environment."""
     target: Text | None = None
     """Which target runs the evaluation. By default, the training's."""
     entry: Text | None = None

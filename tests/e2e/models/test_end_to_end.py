@@ -23,6 +23,7 @@ def test_a_model_learns_is_judged_and_nothing_is_paid_for_twice(sft):
     suites = {"shown": {"metric": "own.py:short", "baseline": {"shots": 2}}, "old": old}
     first = sft.set({"evaluate.suites": suites}).cli("run", "spec.yaml")
     assert "exact_match on 20 held-out rows: 0.0% -> 100.0% (better)" in first.out
+    assert "Precision: float32 for both models." in first.out
     assert "AutoPeftModelForCausalLM.from_pretrained" in first.out
     assert len(sft.jobs()) == 2
 

@@ -7,7 +7,7 @@ from itertools import combinations
 from tunelock.backends.base import Hardware
 from tunelock.checks.memory_estimate.memory import GIB, estimate_memory
 from tunelock.checks.memory_estimate.precision import uses_gpu
-from tunelock.checks.memory_estimate.workload import Sharding, Workload
+from tunelock.checks.memory_estimate.workload import PRESETS, Workload
 
 _SHORTEST = 256
 
@@ -36,7 +36,7 @@ def memory_remedy(workload: Workload, machine: Hardware, others: list[Hardware])
     if not remedies:
         found = ((other, _fitting_settings(workload, other)) for other in with_gpus)
         remedies += next(([f"Use {_format_machine(m)} and set {s}."] for m, s in found if s), [])
-    return " ".join(remedies) or "Use a smaller model, or shard it over more GPUs with FSDP."
+    return " ".join(remedies) or "Use a smaller model, or set train.sharding on more GPUs."
 
 
 def _format_machine(machine: Hardware) -> str:
@@ -95,16 +95,14 @@ def _recomputing(workload: Workload, machine: Hardware) -> Iterator[Change]:
 
 
 def _sharded(workload: Workload, machine: Hardware) -> Iterator[Change]:
-    nodes = workload.processes // workload.local_processes
-    if machine.gpus * nodes > 1 and not (
-        workload.args.get("fsdp") or workload.args.get("deepspeed")
-    ):
-        words = "train.args.fsdp: true"
-        words += f" with train.processes: {machine.gpus}" * (
-            machine.gpus != workload.local_processes
-        )
-        spread = replace(workload, processes=machine.gpus * nodes, local_processes=machine.gpus)
-        yield words, replace(spread, sharding=Sharding(3))
+    processes = machine.gpus * workload.processes // workload.local_processes
+    if processes > 1 and not workload.args.get("deepspeed"):
+        words = "train.sharding: fsdp"
+        words += " in place of train.args.fsdp" * bool(workload.args.get("fsdp"))
+        if machine.gpus != workload.local_processes:
+            words += f" with train.processes: {machine.gpus}"
+        spread = replace(workload, processes=processes, local_processes=machine.gpus)
+        yield words, replace(spread, sharding=PRESETS["fsdp"])
 
 
 def _adapter(workload: Workload, machine: Hardware) -> Iterator[Change]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tunelock.backends.base import Hardware
 from tunelock.checks.memory_estimate.advice import capacity, memory_remedy
 from tunelock.checks.memory_estimate.disk import check_disk
+from tunelock.checks.memory_estimate.host import check_host_memory
 from tunelock.checks.memory_estimate.memory import GIB, estimate_memory
 from tunelock.checks.memory_estimate.precision import check_precision, uses_gpu
 from tunelock.checks.memory_estimate.shape import UncountableError, read_shape
@@ -15,7 +16,7 @@ from tunelock.errors import InputError
 from tunelock.findings import TRY_A_SHORT_RUN, Finding, FindingState
 from tunelock.source.entries import option_files
 
-FIT = ("gpu-memory", "disk", "precision")
+FIT = ("gpu-memory", "disk", "precision", "host-memory")
 
 _SOME_GPU = Hardware("the target", gpus=1)
 
@@ -50,11 +51,14 @@ def _check_machine(inputs: LocalInputs, machine: Hardware | None) -> Iterator[Fi
         workload = Workload.of(inputs, read_shape(folder))
     except (UncountableError, InputError) as error:
         message = f"Nothing can be estimated: {str(error).rstrip('.')}."
-        for name in ("gpu-memory", "disk"):
+        for name in ("gpu-memory", "disk", "host-memory"):
             yield Finding(name, "could_not_check", message, TRY_A_SHORT_RUN)
     else:
         yield _check_memory(workload, machine or _SOME_GPU, others, backend.is_paid)
         yield check_disk(inputs, workload, machine or _SOME_GPU, others)
+        # Without a GPU, `gpu-memory` is about the RAM.
+        if uses_gpu(workload.args, machine or _SOME_GPU):
+            yield check_host_memory(workload, machine or _SOME_GPU, others, backend.is_paid)
     yield check_precision(inputs.job.config, machine, others)
 
 

@@ -50,16 +50,21 @@ def estimate_disk(
     numbers = arithmetic_of(workload, machine)
     trained = trained_weights(workload, numbers)
     each = trained.weight_bytes + trained.optimizer_bytes
-    whole = shape.weights * numbers.weight
+    gathered = 2 if workload.sharding.by_deepspeed else trained.weight_bytes
+    copy = gathered * workload.sharding.saves_weights_twice
+    whole = shape.weights * shape.stored_dtype_bytes
     is_whole = workload.lora is None or config.get("merge") or inputs.base_model
     keep = keep or workload.option("save_total_limit", config.get("keep_checkpoints", 3))
     # The next is written before the oldest goes. The best is kept besides.
     kept = keep + 1 + bool(config.get("keep_best") or workload.args.get("load_best_model_at_end"))
     parts = {
         "model": shape.stored_bytes + (whole if inputs.base_model else 0),
-        f"{kept} checkpoints": kept * trained.count * each,
+        f"{kept} checkpoints": kept * trained.count * (each + copy),
         "export": whole if is_whole else trained.count * trained.weight_bytes,
     }
+    if workload.sharding.stage == 3:
+        # They are written once before the export gets its dtype, and for the best checkpoint.
+        parts["gathered weights"] = trained.count * gathered * (kept - keep)
     # The last step is always saved. Sharding may spread it, in 16 bits, over the nodes.
     least = trained.surely * each + whole * bool(is_whole)
     least /= 2 * inputs.job.nodes if workload.sharding.stage else 1

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from tunelock.backends.base import Hardware
 from tunelock.checks.memory_estimate.precision import Arithmetic, arithmetic, uses_gpu
 from tunelock.checks.memory_estimate.workload import Workload, option
+from tunelock.placement import NF4_BYTES
 
 GIB = 2**30
 _RUNTIME = 0.8 * GIB
 _FRAGMENTATION = 1.1
-# Four bits, and the scales of double quantization.
-_NF4_BYTES = 0.516
 _LOGIT_TILE = (4096, 32_768)
 # The first that matches: how many numbers an optimizer keeps for each weight.
 _MOMENTS = {
@@ -87,11 +86,16 @@ def estimate_memory(workload: Workload, machine: Hardware) -> Estimate:
     if sharding.by_deepspeed and numbers.activation == 2:
         # It trains 16-bit weights, and keeps the 32-bit ones with the optimizer.
         base, size, kept = min(base, 2 * shape.weights), 2, kept + 4
-    reference = base * share[3] * _has_reference(workload)
+    reference = base * share[3] * has_reference(workload)
+    if sharding.stage == 3 and numbers.is_bf16:
+        reference = min(reference, 2 * shape.weights * share[3])
 
     def states(count: int) -> tuple[float, float, float]:
         adapter = count * size * (workload.lora is not None)
-        return (base + adapter) * share[3], count * size * share[2], count * kept * share[1]
+        # Until a step's last batch, FSDP may hold the whole gradient, in the activations' dtype.
+        is_whole = workload.accumulation > 1 and not sharding.syncs_each_batch
+        gradients = count * max(size * share[2], numbers.activation * is_whole)
+        return (base + adapter) * share[3], gradients, count * kept * share[1]
 
     weights, gradients, optimizer = states(trained.count)
     activations = _activations(workload, numbers, machine)
@@ -117,8 +121,12 @@ def estimate_memory(workload: Workload, machine: Hardware) -> Estimate:
         parts["vLLM"] = 0 if workload.args.get("vllm_enable_sleep_mode") else taken
 
     least = reference + _lower_bound(workload, numbers, machine, *states(trained.surely))
-    likely = sum(parts.values()) * _FRAGMENTATION + _RUNTIME
-    return Estimate(least, max(likely, least), parts)
+    return Estimate(least, max(with_overhead(sum(parts.values())), least), parts)
+
+
+def with_overhead(tensors: float) -> float:
+    """Return the bytes that a process takes whose tensors have this size."""
+    return tensors * _FRAGMENTATION + _RUNTIME
 
 
 def _lower_bound(
@@ -148,12 +156,10 @@ def _lower_bound(
 
 def _base_bytes(workload: Workload, numbers: Arithmetic) -> float:
     shape = workload.shape
-    if shape.stored_bits:
-        return min(shape.stored_bytes, shape.weights * shape.stored_bits / 8)
-    # bitsandbytes replaces linear layers, and transformers keeps experts in other modules.
-    packed = sum(m.weights for m in shape.matrices if not m.is_expert) * workload.is_4bit
-    packed = min(packed, shape.weights)
-    return packed * _NF4_BYTES + (shape.weights - packed) * numbers.weight
+    if shape.quantized_bytes:
+        return shape.quantized_bytes
+    packed = shape.packable_weights * workload.is_4bit
+    return packed * NF4_BYTES + (shape.weights - packed) * numbers.weight
 
 
 def _adapter_weights(workload: Workload) -> tuple[int, int]:
@@ -179,7 +185,7 @@ def _adapts_some_layers(workload: Workload) -> bool:
     return bool(names_a_number or lora.keys() & {"layers_to_transform", "exclude_modules"})
 
 
-def _has_reference(workload: Workload) -> bool:
+def has_reference(workload: Workload) -> bool:
     """Return whether a reference model is loaded. Under LoRA, the base serves as one."""
     if workload.lora is not None or workload.method == "sft":
         return False

@@ -79,6 +79,13 @@ class Shape:
     stored_dtype_bytes: int
     stored_bits: int | None
     """Set if the model's files are already quantized."""
+    quantized_bytes: int
+    """The bytes of a model that is loaded as it was quantized, or 0. MXFP4 and FP8 are unpacked."""
+
+    @property
+    def packable_weights(self) -> int:
+        """Return how many weights bitsandbytes packs. Experts are no linear layers to it."""
+        return min(sum(m.weights for m in self.matrices if not m.is_expert), self.weights)
 
 
 def read_shape(folder: Path) -> Shape:
@@ -100,7 +107,7 @@ def _shape(whole: Record, index: Record) -> Shape:
         for other in c.keys() & others:
             c.setdefault(key, c[other])
     dtype_bytes = _BYTES.get(str(whole.get("dtype") or whole.get("torch_dtype")), 2)
-    quantization = whole.get("quantization_config")
+    quantization = whole.get("quantization_config") or {}
     if kind not in COUNTED and not index.get("total_parameters"):
         raise UncountableError(f"the layers of the architecture '{kind}' are not known")
 
@@ -117,10 +124,12 @@ def _shape(whole: Record, index: Record) -> Shape:
     if kind not in COUNTED:
         # Only the total is known. It is spread as if the layers were Llama's.
         weights = int(index["total_parameters"])
-    bits = quantization and _bits(quantization)
+    bits = _bits(quantization) if quantization else 0
     by_name = {m.name: m for m in reversed(matrices)}
     active = c.get("num_experts_per_tok", 0) if c.get("num_experts") else 0
     inner = c.get("moe_intermediate_size", c["intermediate_size"])
+    stored = int(index.get("total_size") or weights * (bits / 8 if bits else dtype_bytes))
+    stays_quantized = bits and quantization.get("quant_method") not in ("mxfp4", "fp8")
     return Shape(
         kind=kind,
         width=width,
@@ -134,9 +143,10 @@ def _shape(whole: Record, index: Record) -> Shape:
         active_experts=active,
         matrices=matrices,
         weights=weights,
-        stored_bytes=int(index.get("total_size") or weights * (bits / 8 if bits else dtype_bytes)),
+        stored_bytes=stored,
         stored_dtype_bytes=dtype_bytes,
         stored_bits=bits or None,
+        quantized_bytes=min(stored, weights * bits // 8) if stays_quantized else 0,
     )
 
 

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from tunelock.chat import DEFAULT_MAX_LENGTH
 from tunelock.checks.memory_estimate.shape import Shape, UncountableError
@@ -21,6 +21,16 @@ class Sharding:
     offloads_optimizer: bool = False
     offloads_weights: bool = False
     by_deepspeed: bool = False
+    syncs_each_batch: bool = True
+    """Whether the gradients stay sharded while they accumulate."""
+    loading_ranks: Literal["each", "first"] | None = None
+    """Which ranks load the whole model into RAM. None do if it goes straight to the GPUs."""
+    saves_weights_twice: bool = False
+    """Whether a checkpoint has a whole model beside the sharding library's own files."""
+
+
+PRESETS = {"fsdp": Sharding(3, loading_ranks="first"), "zero3": Sharding(3, by_deepspeed=True)}
+"""What `train.sharding` stands for, as recipes/sharding.py sets it up."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,8 @@ class Workload:
     @classmethod
     def of(cls, inputs: LocalInputs, shape: Shape) -> "Workload":
         job, args = inputs.job, inputs.job.config.get("args", {})
+        # One process has nobody to share with.
+        preset = job.config.get("sharding") if job.processes * job.nodes > 1 else None
         return cls(
             shape=shape,
             method=job.entry["target"],
@@ -49,7 +61,7 @@ class Workload:
             processes=job.processes * job.nodes,
             local_processes=job.processes,
             lengths=inputs.lengths,
-            sharding=_sharding(args, inputs.source or inputs.context.folder),
+            sharding=_sharding(args, preset, inputs.source or inputs.context.folder),
         )
 
     def option(self, key: str, default: T) -> T:
@@ -107,21 +119,42 @@ def option(settings: Any, key: str, default: T) -> T:
     return value if type(value) in kinds else default  # type: ignore[return-value]
 
 
-def _sharding(args: Record, source: Path) -> Sharding:
-    if args.get("deepspeed"):
-        zero = option(_mapping("deepspeed", args, source), "zero_optimization", {"stage": 0})
-        offloads = (
+def _sharding(args: Record, preset: str | None, source: Path) -> Sharding:
+    """Read the user's own settings, which lie over those of the preset."""
+    if preset == "zero3" or args.get("deepspeed"):
+        config = _mapping("deepspeed", args, source)
+        zero = option(config, "zero_optimization", {"stage": 3 if preset else 0})
+        stage = option(zero, "stage", 3)
+        optimizer, weights = (
             option(option(zero, key, {}), "device", "none") != "none"
             for key in ("offload_optimizer", "offload_param")
         )
-        return Sharding(option(zero, "stage", 3), next(offloads), next(offloads), True)
-    if style := args.get("fsdp"):
+        gathers = stage < 3 or option(zero, "stage3_gather_16bit_weights_on_model_save", False)
+        return Sharding(
+            stage,
+            optimizer,
+            weights,
+            by_deepspeed=True,
+            loading_ranks="each" if stage < 3 else None,
+            saves_weights_twice=gathers,
+        )
+    if style := args.get("fsdp") or preset:
         given = _mapping("fsdp_config", args, source)
         config = {key.removeprefix("fsdp_"): value for key, value in given.items()}
         keeps = config.get("reshard_after_forward") is False or "shard_grad_op" in str(style)
         offloads_all = bool(config.get("cpu_offload")) or "offload" in str(style)
-        stage = 0 if "no_shard" in str(style) else 2 if keeps else 3
-        return Sharding(stage, offloads_all, offloads_all)
+        accumulating = _mapping("accelerator_config", args, source)
+        accumulating = option(accumulating, "gradient_accumulation_kwargs", {})
+        loads_once = option(config, "cpu_ram_efficient_loading", bool(preset))
+        saved = option(config, "state_dict_type", "SHARDED" if preset else "FULL")
+        return Sharding(
+            0 if "no_shard" in str(style) else 2 if keeps else 3,
+            offloads_all,
+            offloads_all,
+            syncs_each_batch=option(accumulating, "sync_each_batch", bool(preset)),
+            loading_ranks="first" if loads_once else "each",
+            saves_weights_twice=saved.startswith("FULL"),
+        )
     return Sharding()
 
 

@@ -8,6 +8,13 @@ _DATA_ADVICE = (
     "`tunelock data FILE` checks the rows of 'data:' without a job. data.columns names their "
     "columns, and 'data.bad_rows: drop' leaves bad ones out."
 )
+_EVALUATION_ADVICE = {
+    "gpu_oom": "The evaluation ran out of GPU memory. Lower evaluate.max_new_tokens or "
+    "evaluate.shots, or name a target with larger GPUs in evaluate.target. None of these retrains.",
+    "host_oom": "The evaluation ran out of RAM. Lower evaluate.batch_size or "
+    "evaluate.max_new_tokens, or name a target with more memory in evaluate.target. None of these "
+    "retrains.",
+}
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,10 @@ class Diagnosis:
         """Add the advice that applies only to a run whose spec has `data:`."""
         is_about_data = self.cause == "bad_data"
         return replace(self, advice=f"{self.advice} {_DATA_ADVICE}") if is_about_data else self
+
+    def with_evaluation_advice(self) -> Diagnosis:
+        """Replace advice on the training's memory, for the job that generates answers."""
+        return replace(self, advice=_EVALUATION_ADVICE.get(self.cause, self.advice))
 
 
 def diagnose(log: str, exit_code: int | None = None, reason: str | None = None) -> Diagnosis:

@@ -59,7 +59,9 @@ def gpu_request_of(job: Job, variables: Mapping[str, str]) -> GpuRequest | None:
         return None  # If the program needs the broken driver, it will report that itself.
     # A script may use all that it sees, and a choice in `train.env` overrides ours.
     takes_all = not job.is_recipe or VISIBLE in job.env
-    count = len(gpus) if takes_all else min(job.processes, len(gpus))
+    # The generation job is one process, which starts one more for each copy of the model.
+    wanted = job.config.get("gpus", job.processes)
+    count = len(gpus) if takes_all or not wanted else min(wanted, len(gpus))
     return GpuRequest(gpus, count) if gpus else None
 
 

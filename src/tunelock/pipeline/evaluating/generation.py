@@ -1,13 +1,14 @@
 """Generation requests (a model and its prompts), and the jobs that run them."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tunelock.hashing import digest_file, digest_value
 from tunelock.job.description import Job
 from tunelock.runs.context import Context
+from tunelock.runs.jobs import evaluation_gpus
 from tunelock.runs.references import identity
 from tunelock.store import Store
 from tunelock.store.records import Record
@@ -108,7 +109,13 @@ def generation_job(context: Context, training: Job, requests: Sequence[Generatio
         for each in requests
     ]
     trusted = bool(training.config.get("args", {}).get("trust_remote_code"))
-    config = {"batch_size": context.spec.evaluate.batch_size, "trust_remote_code": trusted}
+    config = {
+        **context.spec.evaluate.model_dump(include={"batch_size", "engine"}),
+        "gpus": evaluation_gpus(context.spec),
+        "trust_remote_code": trusted,
+        # It brings bitsandbytes. The job uses 4 bits only where the model needs them.
+        "quantize": training.config.get("quantize"),
+    }
     return replace(
         _in_environment_of(training, {"kind": "recipe", "target": "generate"}),
         data={"tree": keep_tree(context.store, files), "files": {name: name for name in files}},
@@ -117,6 +124,17 @@ def generation_job(context: Context, training: Job, requests: Sequence[Generatio
         # Sorted by model, so that each is loaded once.
         config={**config, "sets": sorted(sets, key=lambda each: str(each["model"]))},
     )
+
+
+def precisions(given: Mapping[str, Sequence[Record]]) -> Record:
+    """Return the verdict's fields that say what the models were run in, from answers by role."""
+
+    def precision_of(role: str) -> str | None:
+        # A job that was resumed on another kind of machine has two.
+        found = {record.get("precision") for record in given.get(role, ())}
+        return " and ".join(sorted(filter(None, found))) or None
+
+    return {"precision": precision_of("candidate"), "baseline_precision": precision_of("baseline")}
 
 
 def entry_request(name: str, model: Record, job: Job) -> GenerationRequest:

@@ -206,7 +206,7 @@ def _subject(context: Context, staged: Staged, name: str | None, checkpoint: int
 def _register(context: Context, staged: Staged, subject: Record) -> Run:
     candidate = subject["candidate"]
     settings = context.spec.evaluate.model_dump(
-        mode="json", exclude_defaults=True, exclude={"batch_size", "target"}
+        mode="json", exclude_defaults=True, exclude={"batch_size", "engine", "target"}
     )
     rows = {name: suite.get("rows") for name, suite in staged.evaluation["suites"].items()}
     inputs = {"method": "evaluate", "model": identity(candidate["model"]), "evaluate": settings}

@@ -87,7 +87,7 @@ class EvaluateStep(Step):
         candidate = self._candidate
         models = [identity(candidate.model), identity(candidate.base or {}), candidate.is_tuned]
         settings = self.spec.evaluate.model_dump(
-            mode="json", exclude_defaults=True, exclude={"batch_size"}
+            mode="json", exclude_defaults=True, exclude={"batch_size", "engine"}
         )
         versions = [SCORING_VERSION, generation.GENERATION_VERSION]
         entry = self._suites_result["entry"] and self._entry_request("", {}).key
@@ -136,7 +136,9 @@ class EvaluateStep(Step):
         verdicts = {}
         for name, each in evaluated.items():
             answers = {role: given[r.key] for (suite, role), r in requests.items() if suite == name}
-            verdicts[name] = each.verdict(answers, self._sweep_size)
+            verdicts[name] = each.verdict(answers, self._sweep_size).model_copy(
+                update=generation.precisions(answers)
+            )
         return verdicts
 
     def _generated_suite(self, suite: Suite, rows: list[Item]) -> GeneratedSuite:
