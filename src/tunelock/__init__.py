@@ -26,17 +26,20 @@ if TYPE_CHECKING:
     from tunelock.evaluation.verdict import Verdict
     from tunelock.orchestrator.connection import server
     from tunelock.pipeline.asking import ask
+    from tunelock.pipeline.exporting import export
     from tunelock.pipeline.predicting import Predictions, predict
     from tunelock.planning import Plan
     from tunelock.publishing.publish import Publication
     from tunelock.reports.comparison import Comparison
     from tunelock.reports.scored_rows import ScoredRow, Scores
+    from tunelock.runs.exports import Export
     from tunelock.runs.report import RunFailed, RunReport
     from tunelock.sweeps.report import SweepReport
 
 __version__ = "0.1.0"
 __all__ = [
     "Comparison",
+    "Export",
     "Handle",
     "InputError",
     "Plan",
@@ -53,6 +56,7 @@ __all__ = [
     "ask",
     "compare",
     "evaluate",
+    "export",
     "plan",
     "predict",
     "publish",
@@ -65,6 +69,7 @@ __all__ = [
 
 _MODULES = {
     "Comparison": "tunelock.reports.comparison",
+    "Export": "tunelock.runs.exports",
     "Handle": "tunelock.api",
     "InputError": "tunelock.errors",
     "Plan": "tunelock.planning",
@@ -81,6 +86,7 @@ _MODULES = {
     "ask": "tunelock.pipeline.asking",
     "compare": "tunelock.api",
     "evaluate": "tunelock.api",
+    "export": "tunelock.pipeline.exporting",
     "plan": "tunelock.api",
     "predict": "tunelock.pipeline.predicting",
     "publish": "tunelock.api",

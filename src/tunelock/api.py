@@ -208,18 +208,21 @@ def publish(
     *,
     public: bool = False,
     with_inputs: bool = False,
+    with_exports: bool = False,
 ) -> "Publication":
     """Do what `tunelock publish` does, and return what it prints with `--json`.
 
     `to` is `hf://owner/name`, an `s3://` URI or a folder; by default, what the spec says.
     A gate that has not passed raises a `TunelockError` whose `exit_code` is 3.
     """
+    from tunelock.pipeline.exporting import exports_to_publish
     from tunelock.publishing.publish import check_ambiguous_name, publish_run
 
     found = resolve_run(run)
     if run == found.name:
         check_ambiguous_name(found)
-    return publish_run(found, to, public=public, with_inputs=with_inputs)
+    flags = {"public": public, "with_inputs": with_inputs, "with_exports": with_exports}
+    return publish_run(found, to, exports_to_publish, **flags)
 
 
 def run_flow(context: Context) -> RunReport:

@@ -13,8 +13,8 @@ _MARKER = re.compile(
 )
 
 
-def build_family_model(folder, family, *, preamble="") -> Path:
+def build_family_model(folder, family, *, preamble="", build=build_tiny_model) -> Path:
     """Write a model with the template that TRL ships as `family`, after a Jinja preamble."""
     template = (TEMPLATES / f"{family}.jinja").read_text(encoding="utf-8")
     markers = sorted(set(_MARKER.findall(template)))
-    return build_tiny_model(folder, template=preamble + template, special_tokens=markers)
+    return build(folder, template=preamble + template, special_tokens=markers)

@@ -29,6 +29,12 @@ class Example(NamedTuple):
         indexes = (i for i, label in enumerate(self.labels) if i and label != IGNORED)
         return next(indexes, len(self.labels))
 
+    def within(self, context: int) -> Example:
+        """Of a row that is too long, keep the start of the answer and as much prompt as fits."""
+        end = min(len(self.input_ids), max(context, self.first_supervised + context // 2))
+        kept = slice(max(end - context, 0), end)
+        return Example(self.input_ids[kept], self.labels[kept])
+
 
 class Pair(NamedTuple):
     """One DPO pair, as the shared prompt's token ids and each side's own."""
@@ -140,6 +146,13 @@ class Encoder:
         split = shared_length(*(side.input_ids[: side.first_supervised] for side in sides))
         chosen, rejected = (side.input_ids for side in sides)
         return Pair(chosen[:split], chosen[split:], rejected[split:])
+
+    def sides(self, row: Mapping[str, Any]) -> list[list[Example]]:
+        """Encode what a likelihood metric scores: a row's answers, or each side of its pair."""
+        if "rejected" not in row:
+            return [self.examples(row)]
+        prompt, *answers = self.pair(row)
+        return [[Example(prompt + ids, [IGNORED] * len(prompt) + ids)] for ids in answers]
 
     def _sequences(self, messages: Sequence[Message], tools: Tools) -> list[Rendered]:
         answers = [i for i, message in enumerate(messages) if message["role"] == "assistant"]

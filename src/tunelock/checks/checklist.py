@@ -10,7 +10,7 @@ from tunelock.store.hub import NoTokenError
 ESSENTIAL = (
     *("store", "target", "requirements", "image", "source", "entry", "rewards", "data"),
     *("inputs", "model", "lengths", "evaluation", "resume", "alongside", "secrets", "budget"),
-    *("attempts", "request", "expiry", "publish", "endpoints"),
+    *("attempts", "request", "expiry", "export", "publish", "endpoints"),
 )
 """The checks whose results `run` needs. Skipping one of them hides no failure."""
 

@@ -20,6 +20,7 @@ from tunelock.runs import events, scratch
 from tunelock.runs.attempts import Attempts
 from tunelock.runs.catalog import known_stores, runs_in
 from tunelock.runs.edited_files import find_edited
+from tunelock.runs.exports import exports_folder
 from tunelock.runs.run import Run, output_folder, page_file
 from tunelock.runs.stored import Claim
 from tunelock.store import Store, paths
@@ -33,6 +34,7 @@ _CACHES = (
     "cache",  # Prefect's results, which only 0.1.0 wrote.
     "checks",
     "environments",
+    "exports",
     "git",
     "hashes",
     "images",
@@ -232,7 +234,7 @@ class _StoreScan:
         """Yield a deleted run's files on this machine, except those that the user has changed."""
         yield from (_work_folder(run, work) for work in _own_work(run))
         yield from (home() / "jobs" / claim.job.name for claim in _claims(run))
-        yield page_file(run.id)
+        yield from (page_file(run.id), exports_folder(run.id))
         folder = output_folder(run.id)
         files = files_under(folder)
         if edited := find_edited(files, run):

@@ -10,6 +10,7 @@ from tunelock.evaluation.formatting import gain_words, verdict_lines
 from tunelock.evaluation.verdict import Verdict
 from tunelock.flows import markdown
 from tunelock.runs import formatting
+from tunelock.runs.exports import export_lines
 from tunelock.runs.report import RunReport
 from tunelock.runs.run import Run
 from tunelock.store import paths
@@ -28,6 +29,7 @@ def summary_blocks(report: RunReport, run: Run) -> Iterator[str]:
         yield markdown.text([report.error or "", *formatting.metric_lines(report.metrics)])
         if report.steps["evaluate"] == "skipped":
             yield markdown.text(["No verdict and no gate: the spec has nothing to evaluate."])
+    yield from (markdown.code(export_lines(export)) for export in report.exports)
     yield markdown.text([*_cost_lines(report, run), *_places(report, run)])
     if loader := report.output_dir and formatting.model_loader(report.output_dir):
         yield markdown.text(["Load the model with:"])

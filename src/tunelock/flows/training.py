@@ -5,6 +5,7 @@ from tunelock.flows.parameters import OverrideTexts, SpecText, Texts, masked_flo
 from tunelock.flows.states import to_flow_state
 from tunelock.pipeline.loading import load_context
 from tunelock.pipeline.prepare import require_training
+from tunelock.pipeline.results import StepResult
 from tunelock.pipeline.train import identify_run
 from tunelock.runs.options import Options, format_budget
 from tunelock.runs.report import RunReport, StepName
@@ -12,6 +13,7 @@ from tunelock.tasks.training import (
     build_image,
     download_output,
     evaluate_model,
+    export_model,
     prefetch_data,
     publish_model,
     stage_source,
@@ -78,7 +80,11 @@ def train(
         output = download_output(trained)
         if reporter.stops_after(output):
             return reporter.report
-        evaluation = evaluate_model(output)
-        if not reporter.stops_after(evaluation) and reporter.is_ready_to_publish():
-            reporter.report.published = publish_model(training, wait_for=[evaluation])
+        passed: StepResult = evaluate_model(output)
+        if reporter.stops_after(passed):
+            return reporter.report
+        if reporter.is_ready_to_export():
+            reporter.add(passed := export_model(output, wait_for=[passed]))
+        if reporter.is_ready_to_publish():
+            reporter.report.published = publish_model(training, wait_for=[passed])
         return reporter.report

@@ -60,11 +60,13 @@ class Stages:
         return str(self.report.output_dir)
 
     def evaluate(self) -> Verdict | None:
-        """Return the verdict, or None if there is nothing to evaluate. Publish if the spec asks."""
+        """Return the verdict, or None if there is nothing to evaluate. Export and publish too."""
         self.wait()
         assert self._output is not None
         evaluation = tasks.evaluate_model(self._output)
         self._reporter.add(evaluation)
+        if self._reporter.is_ready_to_export():
+            self._reporter.add(tasks.export_model(self._output, wait_for=[evaluation]))
         if self._reporter.is_ready_to_publish():
             training = self._output.trained.training
             self.report.published = tasks.publish_model(training, wait_for=[evaluation])

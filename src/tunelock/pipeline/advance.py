@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tunelock.pipeline.evaluate import evaluate_model
+from tunelock.pipeline.export import export_model
 from tunelock.pipeline.lookup import lookup
 from tunelock.pipeline.prepare import build_image, prefetch_data, require_training, stage_source
 from tunelock.pipeline.publish import publish_model
@@ -75,5 +76,9 @@ def _train(training: TrainingRun, reporter: Reporter) -> None:
     output = download_output(trained)
     if reporter.stops_after(output):
         return
-    if not reporter.stops_after(evaluate_model(output)) and reporter.is_ready_to_publish():
+    if reporter.stops_after(evaluate_model(output)):
+        return
+    if reporter.is_ready_to_export():
+        reporter.add(export_model(output))
+    if reporter.is_ready_to_publish():
         reporter.report.published = publish_model(training)

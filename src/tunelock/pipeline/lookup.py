@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tunelock.pipeline.download import DownloadStep
 from tunelock.pipeline.evaluate import step_for_attempt
+from tunelock.pipeline.export import cached_exports
 from tunelock.pipeline.publish import PublishStep, publishes
 from tunelock.pipeline.results import TrainingRun
 from tunelock.runs.attempts import Attempt
@@ -17,11 +18,12 @@ class RunState:
     latest: Attempt | None
     download: StepValue = PENDING
     evaluation: StepValue = PENDING
+    exports: StepValue = PENDING
     publication: StepValue = PENDING
 
     @property
     def is_finished(self) -> bool:
-        return PENDING not in (self.download, self.evaluation, self.publication)
+        return PENDING not in (self.download, self.evaluation, self.exports, self.publication)
 
 
 def lookup(training: TrainingRun, *, asks_platform: bool = True) -> RunState:
@@ -35,6 +37,10 @@ def lookup(training: TrainingRun, *, asks_platform: bool = True) -> RunState:
     evaluation = step_for_attempt(training, latest).cached()
     if evaluation is PENDING:
         return RunState(latest, download)
-    is_published = publishes(context) and evaluation.value.get("passed", True)
-    publication = PublishStep(context, training.run).cached() if is_published else SKIPPED
-    return RunState(latest, download, evaluation, publication)
+    if not evaluation.value.get("passed", True):
+        return RunState(latest, download, evaluation, SKIPPED, SKIPPED)
+    if (exports := cached_exports(training, latest)) is PENDING:
+        return RunState(latest, download, evaluation)
+    is_published = publishes(context) and exports.value.get("passed", True)
+    publication = PublishStep(training).cached() if is_published else SKIPPED
+    return RunState(latest, download, evaluation, exports, publication)

@@ -3,9 +3,10 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from tunelock.pipeline.evaluating.models import finished_attempt
+from tunelock.pipeline.export import export_steps
 from tunelock.pipeline.results import TrainingRun
 from tunelock.runs.context import Context
-from tunelock.runs.run import Run
 from tunelock.staging.step import Step
 from tunelock.store.records import Record
 
@@ -21,17 +22,19 @@ class PublishStep(Step):
 
     name = "publish"
 
-    def __init__(self, context: Context, run: Run) -> None:
-        super().__init__(context)
-        assert context.spec.publish is not None
-        self._options = context.spec.publish
-        self._run = run
+    def __init__(self, training: TrainingRun) -> None:
+        super().__init__(training.context)
+        assert self.spec.publish is not None
+        self._options = self.spec.publish
+        self._training = training
 
     @cached_property
     def _release(self) -> "Release":
         from tunelock.publishing.release import Release
 
-        return Release(self._run, with_inputs=self._options.with_inputs)
+        run = self._training.run
+        steps = export_steps(self._training, finished_attempt(run))
+        return Release(run, self._options, [step.export_of(step.run()) for step in steps])
 
     def inputs(self) -> object:
         return [self._options.model_dump(), str(self.context.folder), self._release.digests]
@@ -50,13 +53,10 @@ class PublishStep(Step):
 
 def publishes(context: Context) -> bool:
     """Return whether a run that passes is published. A sweep's runs would replace each other."""
-    run = context.run
-    if context.spec.publish is None or context.options.sweep:
-        return False
-    return run is None or run.store.read(run.paths.sweep) is None
+    return context.spec.publish is not None and not context.is_in_sweep
 
 
 def publish_model(training: TrainingRun) -> str | None:
     """Publish a run that has passed its gate, and return where it is."""
-    url: str | None = PublishStep(training.context, training.run).run().value.get("url")
+    url: str | None = PublishStep(training).run().value.get("url")
     return url

@@ -7,10 +7,12 @@ from typing import Self, TypeVar
 from tunelock.budget.spending import spending
 from tunelock.errors import OverBudgetError, TunelockError
 from tunelock.job.retry import retry_transient
+from tunelock.pipeline.export import export_steps
 from tunelock.pipeline.job_controller import JobEnded, Submission
 from tunelock.pipeline.publish import publishes
 from tunelock.pipeline.results import (
     Evaluation,
+    Exported,
     IdentifiedRun,
     Output,
     Source,
@@ -24,6 +26,7 @@ from tunelock.runs import events
 from tunelock.runs.attempts import Attempt
 from tunelock.runs.cancel import interrupt
 from tunelock.runs.context import Context
+from tunelock.runs.exports import ExportFailedError
 from tunelock.runs.finalize import platform_facts
 from tunelock.runs.logs import timeline
 from tunelock.runs.report import Interrupted, RunFailed, RunReport, StepName, status_of
@@ -122,6 +125,14 @@ class Reporter:
                 if not verdict.passed:
                     report.status = report.code = "gate_failed"
                     report.error = f"The gate did not pass: {'; '.join(verdict.reasons)}."
+            case Exported():
+                self._add_exports(result)
+
+    def is_ready_to_export(self) -> bool:
+        """Return whether the spec asks to export this outcome."""
+        if self.report.status != "succeeded" or not (self._run and self._trained):
+            return False
+        return bool(export_steps(self._run, self._trained))
 
     def is_ready_to_publish(self) -> bool:
         """Return whether the spec asks to publish this outcome, and if so store it first."""
@@ -129,6 +140,16 @@ class Reporter:
             return False
         retry_transient(self._save, self._context.retry_seconds, events.note)
         return True
+
+    def _add_exports(self, exported: Exported) -> None:
+        report = self.report
+        report.exports = list(exported.exports)
+        for export in exported.exports:
+            if export.format == "merged" and self._context.spec.train.merge:
+                report.output_dir = export.folder
+            if not export.passed:
+                error = ExportFailedError(export)
+                report.status, report.code, report.error = "gate_failed", error.code, str(error)
 
     def _add_submission(self, submission: Submission) -> None:
         self.report.attempts = submission.number
@@ -195,6 +216,9 @@ class Reporter:
         if report.status == "busy":
             # In the store, `submitted` tells `reconcile` that the outcome is still to come.
             record |= {"status": "submitted", "error": None}
+        elif report.code == ExportFailedError.code:
+            # The run itself has passed, and may still be published or promoted.
+            record |= {"status": "succeeded", "error": None}
         record["judged_by"] = evaluation_settings(tracked.context.spec, tracked.staged)
         if tracked.run.report() != record:
             write_record(tracked.run.store, tracked.run.paths.report, record)

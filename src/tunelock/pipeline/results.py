@@ -10,6 +10,7 @@ from tunelock.pipeline.job_controller import JobController, Submission
 from tunelock.runs import events
 from tunelock.runs.attempts import Attempt
 from tunelock.runs.context import Context
+from tunelock.runs.exports import Export
 from tunelock.runs.registration import Registration
 from tunelock.runs.report import StepName, StepState
 from tunelock.runs.run import Run
@@ -104,3 +105,10 @@ class Output(StepResult):
 class Evaluation(StepResult):
     step = "evaluate"
     verdict: Verdict | None
+
+
+@dataclass(frozen=True)
+class Exported(StepResult):
+    """Like a publication, it follows the last of the steps that a report and `--until` name."""
+
+    exports: tuple[Export, ...]

@@ -41,8 +41,8 @@ class SmokeRun:
         self.settings = smoke = whole.smoke or Smoke()
         name = smoke_name(whole.name, target)
         changed: dict[str, object] = {"name": name, f"train.env.{SMOKE_RUN_VARIABLE}": night}
-        # A night's few steps must not replace the model that the spec has published.
-        changed["publish"] = None
+        # A night's few steps must not replace the model that the spec has exported or published.
+        changed["export"] = changed["publish"] = None
         # The job keeps to the cap by itself, should this flow die.
         changed["recovery.max_minutes"] = smoke.minutes
         if whole.train.method != "script":

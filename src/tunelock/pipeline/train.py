@@ -3,6 +3,7 @@
 from tunelock.errors import DamagedError, OverBudgetError
 from tunelock.job.retry import retry_transient
 from tunelock.pipeline.download import DownloadStep
+from tunelock.pipeline.export import check_exports
 from tunelock.pipeline.job_controller import Submission, controller_for
 from tunelock.pipeline.preflight import enforce_checks
 from tunelock.pipeline.publish import publishes
@@ -32,6 +33,8 @@ def _identify(context: Context, staged: Staged) -> TrainingRun:
             from tunelock.publishing.publish import check_destination
 
             check_destination(context)
+        if not context.is_in_sweep:
+            check_exports(context, context.spec.export)
         enforce_checks(context, staged)
         if not any(used_endpoints(context.spec)):
             registration.register()

@@ -13,7 +13,7 @@ from tunelock.runs.attempts import Attempt
 from tunelock.runs.changes import changed_fields
 from tunelock.runs.context import Context
 from tunelock.runs.run import Run, newest_checkpoint
-from tunelock.staging.step import PENDING
+from tunelock.staging.step import PENDING, SKIPPED
 from tunelock.store.overlay import OverlayStore
 from tunelock.store.records import Record
 
@@ -75,7 +75,7 @@ def job_steps(plan: Plan, training: TrainingRun, state: RunState) -> dict[str, P
         "wait": PlannedStep(action=submit.action),
         "download": PlannedStep(action="run"),
         "evaluate": PlannedStep(action="run" if evaluation.get("suites") else "skipped"),
-        **_publishing(context, state),
+        **_after_the_gate(context, state),
     }
 
 
@@ -117,15 +117,19 @@ def _after_a_result(context: Context, run: Run, state: RunState) -> dict[str, Pl
         after = context.spec.model_dump(mode="json", exclude_unset=True).get("evaluate")
         why = changed_fields("evaluate", before, after)
         evaluate = PlannedStep(action="run", why=why or ["These rows have no verdict yet."])
-    return {"download": download, "evaluate": evaluate, **_publishing(context, state)}
+    return {"download": download, "evaluate": evaluate, **_after_the_gate(context, state)}
 
 
-def _publishing(context: Context, state: RunState) -> dict[str, PlannedStep]:
-    if context.spec.publish is None:
-        return {}
-    if state.publication.state == "cached":
-        return {"publish": PlannedStep(action="cached")}
-    return {"publish": PlannedStep(action="run", why=["Only if the gate passes."])}
+def _after_the_gate(context: Context, state: RunState) -> dict[str, PlannedStep]:
+    """Plan the steps that follow a gate which has passed."""
+    spec, to_do = context.spec, PlannedStep(action="run", why=["Only if the gate passes."])
+    merges = spec.train.merge and state.evaluation is not PENDING and state.exports is not SKIPPED
+    wanted = {"export": state.exports} if spec.export or merges else {}
+    wanted |= {"publish": state.publication} if spec.publish else {}
+    return {
+        name: PlannedStep(action="cached") if found.state == "cached" else to_do
+        for name, found in wanted.items()
+    }
 
 
 def _held_out_changes(preparation: Preparation, last: Run | None) -> list[str]:

@@ -16,6 +16,7 @@ from tunelock.evaluation.verdict import Verdict
 from tunelock.publishing.lock import INPUTS, Lock
 from tunelock.publishing.portable import anonymized, base_name
 from tunelock.runs import formatting
+from tunelock.runs.exports import Export, score_table
 from tunelock.runs.references import ADAPTER_CONFIG
 from tunelock.spec.publishing import LOCK
 from tunelock.store.records import Record
@@ -27,6 +28,11 @@ _METHODS = {
     "grpo": "group relative policy optimisation (GRPO)",
     "script": "its author's own program",
 }
+_EXPORTS = {
+    "merged": "the whole model, for transformers or vLLM",
+    "sagemaker": "a `model.tar.gz` for AWS's Hugging Face inference images",
+    "gguf": "these files as `llama-server` scored them, and a Modelfile for Ollama",
+}
 _HUB_DATASET = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)")
 _LONGEST_VALUE = 300
 _MOST_LABELS = 100
@@ -35,7 +41,11 @@ _MACHINE_SETTINGS = ("env", "setup")
 
 
 def render_card(
-    lock: Lock, staged: Record, gates: dict[str, Record], trained_rows: int | None = None
+    lock: Lock,
+    staged: Record,
+    gates: dict[str, Record],
+    trained_rows: int | None = None,
+    exports: Sequence[Export] = (),
 ) -> str:
     """Return the card as Markdown. `trained_rows` is how many rows were trained on, if known."""
     model = staged["model"].get("reference", {})
@@ -44,6 +54,7 @@ def render_card(
         _summary(lock, model),
         _evaluation(lock, gates),
         _usage(lock, model),
+        _exports(exports),
         _training(lock, trained_rows),
         _reproducing(lock),
     )
@@ -274,6 +285,17 @@ def _reproducing(lock: Lock) -> Iterator[str]:
             "Rows and code that came from the publisher's disk are not included. Run this in a "
             "folder that holds them; it names what is missing or differs."
         )
+
+
+def _exports(exports: Sequence[Export]) -> Iterator[str]:
+    yield from ["## Exports"] if exports else []
+    for export in exports:
+        yield f"`{export.format}/` holds {_EXPORTS[export.format]}."
+        if passed := [each for each in export.quantizations if each.passed]:
+            head, *rows = score_table(export.model_copy(update={"quantizations": passed}))
+            yield _table(head, [list(map(_text, row)) for row in rows])
+        if export.unchecked:
+            yield f"They were not evaluated on {_text(', '.join(export.unchecked))}."
 
 
 def _library(lock: Lock) -> str | None:

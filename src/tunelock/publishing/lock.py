@@ -61,6 +61,8 @@ class Lock(BaseModel):
     evaluation: Record | None = None
     """The verdict. The gate that was applied to it stands in `spec`."""
     outputs: dict[str, File]
+    exports: dict[str, File] = {}
+    """The files of the run's exports, each format in a folder of its name."""
     card: str = ""
     """The checksum of the model card."""
     carried: PublishedInputs | None = None
@@ -77,7 +79,7 @@ class Lock(BaseModel):
     @property
     def files(self) -> dict[str, str]:
         """The checksum of every other file of the publication."""
-        files = self.outputs | self.input_files
+        files = self.outputs | self.exports | self.input_files
         return {CARD: self.card} | {name: file.sha256 for name, file in files.items()}
 
 

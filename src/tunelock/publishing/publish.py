@@ -1,6 +1,7 @@
 """Publishes a run: sends what its destination lacks, and leaves other people's files alone."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -11,12 +12,14 @@ from tunelock.file_locks import locked
 from tunelock.hashing import digest_value
 from tunelock.home import home, home_folder
 from tunelock.publishing.destinations import Bucket, Change, Destination, Folder
+from tunelock.publishing.eligibility import require_publishable
 from tunelock.publishing.inventory import Inventory
 from tunelock.publishing.release import Release
 from tunelock.runs import events
 from tunelock.runs.catalog import last_run_id, runs_in
 from tunelock.runs.context import Context
 from tunelock.runs.edited_files import warn_of_copy
+from tunelock.runs.exports import Export
 from tunelock.runs.run import Run
 from tunelock.runs.scratch import scratch_folder
 from tunelock.spec.problems import problems_of
@@ -48,12 +51,14 @@ class Publication(BaseModel):
 
 
 def publish_run(
-    run: Run, to: str | os.PathLike[str] | None, *, public: bool, with_inputs: bool
+    run: Run,
+    to: str | os.PathLike[str] | None,
+    exports_for: Callable[[Run, Publish], list[Export]],
+    **given: bool,
 ) -> Publication:
-    """Publish a run to `to`, or to where its spec says."""
+    """Publish a run to `to`, or to where its spec says. `given` holds the flags of `Publish`."""
     folder = Path.cwd()
     invocation = run.invocation()
-    given = {"public": public, "with_inputs": with_inputs}
     if to is not None:
         wanted = {"to": to if isinstance(to, str) else str(Path(to).absolute()), **given}
     elif section := invocation.spec.get("publish"):
@@ -69,7 +74,9 @@ def publish_run(
     except ValidationError as error:
         raise InputError(f"--to: {next(iter(problems_of(error, Publish))).message}") from None
     with using_profile(run.store.profile):
-        return publish_release(Release(run, with_inputs=options.with_inputs), options, folder)
+        # This comes first, since an export that has to be made again takes long.
+        require_publishable(run)
+        return publish_release(Release(run, options, exports_for(run, options)), options, folder)
 
 
 def publish_release(release: Release, options: Publish, folder: Path) -> Publication:
@@ -124,6 +131,8 @@ def check_destination(context: Context, *, rides_out_outage: bool = True) -> Non
     """Refuse a `publish` that is bound to fail, while nothing has been paid for."""
     if context.spec.publish is None:
         return
+    if context.spec.publish.with_exports and not context.spec.export:
+        raise InputError("publish.with_exports: the spec has no 'export'.", "Add one.")
     try:
         destination = _open_destination(
             context.spec.publish, context.folder, context.folder, context.store.url
@@ -138,18 +147,18 @@ def check_destination(context: Context, *, rides_out_outage: bool = True) -> Non
         raise error.prefixed("publish: ") from None
 
 
-def check_ambiguous_name(run: Run) -> None:
+def check_ambiguous_name(run: Run, verb: str = "publish") -> None:
     """Refuse or warn when the user may have meant another run of this name than the newest."""
     others = {other.id for other in runs_in(run.store, run.name)} - {run.id}
     if (asked := last_run_id(run.name)) in others:
         raise InputError(
             f"'{run.name}' means its newest run, {run.id}, but your last `run` gave {asked}.",
-            "Give the id of the one to publish.",
+            f"Give the id of the one to {verb}.",
         )
     if others:
         events.warn(
             f"'{run.name}' is taken to mean {run.id}, and has {counted(len(others), 'other run')}. "
-            f"To publish another, give its id: `tunelock compare {run.name}` ranks them."
+            f"To {verb} another, give its id: `tunelock compare {run.name}` ranks them."
         )
 
 

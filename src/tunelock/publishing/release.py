@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -17,11 +18,12 @@ from tunelock.publishing.lock import CARD, INPUTS, File, Lock, PublishedInputs, 
 from tunelock.publishing.portable import anonymized, map_texts, without_secrets
 from tunelock.reports.trained_rows import rows_trained_on
 from tunelock.runs import events
+from tunelock.runs.exports import Export
 from tunelock.runs.references import ADAPTER_CONFIG, read_listing
 from tunelock.runs.registration import generation_of
 from tunelock.runs.run import Run, output_folder
 from tunelock.runs.verdicts import applied_gates, suite_digests
-from tunelock.spec.publishing import LOCK, MARKER
+from tunelock.spec.publishing import LOCK, MARKER, Publish
 from tunelock.store import Store, paths
 from tunelock.store.trees import differing, get_files, require_manifest
 
@@ -78,7 +80,7 @@ class Release:
     The constructor raises if the run may not be published.
     """
 
-    def __init__(self, run: Run, *, with_inputs: bool) -> None:
+    def __init__(self, run: Run, options: Publish, exports: Sequence[Export] = ()) -> None:
         self.run = run
         self._attempt, self._verdict = require_publishable(run)
         self._invocation = run.invocation()
@@ -91,10 +93,22 @@ class Release:
             )
         self._sources: dict[str, str] = {}
         """Where each published input tree lies in the store."""
-        lock = self._build_lock(self._describe_inputs() if with_inputs else None)
-        text = render_card(
-            lock, self._invocation.staged.to_json(), self.gates, rows_trained_on(run)
-        )
+        self._exported: dict[str, Path] = {}
+        """Where each published file of an export lies on this machine."""
+        lock = self._build_lock(self._describe_inputs() if options.with_inputs else None)
+        included = []
+        for export in exports:
+            if export.format == "merged" and lock.spec["train"].get("merge"):
+                # `merge: true` publishes the merged model in the adapter's place.
+                lock = lock.model_copy(update={"outputs": self._add_export(export, "")})
+            elif options.with_exports:
+                files = self._add_export(export, f"{export.format}/")
+                lock = lock.model_copy(update={"exports": lock.exports | files})
+                included += [export] if files else []
+        if both := sorted(lock.exports.keys() & lock.outputs.keys()):
+            raise InputError(f"{both[0]} is both an output and an export.", "Rename the output.")
+        staged = self._invocation.staged.to_json()
+        text = render_card(lock, staged, self.gates, rows_trained_on(run), included)
         card = text.encode(errors="replace")
         self.lock = lock.model_copy(update={"card": _sha256(card)})
         self._written = {**self._outputs.rewritten, CARD: card, LOCK: self.lock.to_bytes()}
@@ -106,7 +120,7 @@ class Release:
 
     def gather(self, names: list[str], folder: Path) -> dict[str, Path]:
         """Return verified local copies of the named files. Missing ones are fetched to `folder`."""
-        found = {}
+        found = {name: self._exported[name] for name in names if name in self._exported}
         for number, name in enumerate(name for name in names if name in self._written):
             found[name] = folder / f"written-{number}"
             found[name].write_bytes(self._written[name])
@@ -134,6 +148,11 @@ class Release:
                 f"The lock names a path, a bucket or an account under '{', '.join(keys)}', "
                 "since the run cannot be reproduced without it. The card does not."
             )
+
+    def _add_export(self, export: Export, prefix: str) -> dict[str, File]:
+        """Return an export's files by their published names. A file that failed is not listed."""
+        self._exported |= {prefix + name: Path(export.folder, name) for name in export.files}
+        return {prefix + name: File(**file) for name, file in export.files.items()}
 
     def _build_lock(self, carried: PublishedInputs | None) -> Lock:
         invocation, record, result = self._invocation, self.run.record, self._attempt.result

@@ -24,7 +24,6 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tunelock.chat.encoding import IGNORED, Example
 from tunelock.errors import InputError
 from tunelock.placement import Placement
 from tunelock.recipes import program, replicas, vllm_engine
@@ -273,16 +272,10 @@ def _likelihoods(
 ) -> Iterator[Answers]:
     """Give each row's answer, or both sides of its pair, a total loss and a count of tokens."""
 
-    def sides(row: Mapping[str, Any]) -> list[list[Example]]:
-        if "rejected" not in row:
-            return [loaded.encoder.examples(row)]
-        prompt, *answers = loaded.encoder.pair(row)
-        return [[Example(prompt + ids, [IGNORED] * len(prompt) + ids)] for ids in answers]
-
     def total(parts: list[dict[str, float]]) -> dict[str, float]:
         return {key: sum(part[key] for part in parts) for key in ("loss", "tokens")}
 
-    by_side = _encoded(rows, sides)
+    by_side = _encoded(rows, loaded.encoder.sides)
     examples = {index: list(chain(*each)) for index, each in by_side.items()}
     order = sorted(examples, key=lambda index: -max(len(e.input_ids) for e in examples[index]))
     size = entry.get("batch_size") or _USUAL_BATCH

@@ -1,4 +1,7 @@
-"""Scores answers to held-out rows with GRPO's rewards, called as the trainer calls them."""
+"""Scores answers to held-out rows with GRPO's rewards, called as the trainer calls them.
+
+Run as a program, it scores the `answers` that a server gave, and writes the file `totals`.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +9,18 @@ import asyncio
 import inspect
 import json
 import math
+import sys
 from collections.abc import Awaitable, Mapping, Sequence
+from contextlib import closing
 from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from transformers import TrainerState
 
+from tunelock.chat.reasoning import END_THINK, THINK
+from tunelock.recipes import program
 from tunelock.recipes.responses import Response
 from tunelock.recipes.rewards import as_completion, load_rewards
 
@@ -75,3 +84,19 @@ def _mean(scores: Scores) -> float | None:
 
 def _ignore(*_: Any, **__: Any) -> None:
     """Do nothing, in place of the trainer's logging."""
+
+
+def _score_served_answers(config: dict[str, Any], _: program.Progress) -> None:
+    def response(answer: Row) -> Response:
+        thought = f"{THINK}\n{answer['reasoning']}\n{END_THINK}\n\n" if answer["reasoning"] else ""
+        parsed = Response.of_text(thought + answer["text"])
+        return replace(parsed, tool_calls=answer["tool_calls"], capped=answer["capped"])
+
+    answers = [(each["row"], each["ids"], response(each)) for each in config["answers"]]
+    rows = [row for row, *_ in answers]
+    with closing(HeldOutRewards(config["rewards"], rows, **config.get("training", {}))) as rewards:
+        Path(config["totals"]).write_text(json.dumps(rewards.totals(answers)))
+
+
+if __name__ == "__main__":
+    sys.exit(program.run(_score_served_answers))

@@ -21,7 +21,7 @@ def losses(
     model: Any, examples: Sequence[Example], context: int, on_batch: Callable[[], None]
 ) -> Iterator[dict[str, float]]:
     """Yield each example's summed `loss` in nats, and its number of labelled `tokens`."""
-    waiting = [_within(example, context) for example in examples]
+    waiting = [example.within(context) for example in examples]
     most = len(waiting)
     while waiting:
         size = max(_TOKENS_AT_ONCE // max(len(example.input_ids) for example in waiting), 1)
@@ -35,13 +35,6 @@ def losses(
         yield from found
         waiting = waiting[len(found) :]
         on_batch()
-
-
-def _within(example: Example, context: int) -> Example:
-    """Of a row that is too long, keep the start of the answer and as much prompt as fits."""
-    end = min(len(example.input_ids), max(context, example.first_supervised + context // 2))
-    kept = slice(max(end - context, 0), end)
-    return Example(example.input_ids[kept], example.labels[kept])
 
 
 def _batch_losses(model: Any, batch: Sequence[Example]) -> list[dict[str, float]]:

@@ -2,6 +2,7 @@
 
 Only a few layers are in memory at a time. The model around them stays on the meta device, so that
 transformers still converts and dequantizes the weights, and PEFT still does the merging.
+`tunelock export` runs it as a program, whose config has the arguments of `merge`.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import json
 import re
 import shutil
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -30,7 +32,7 @@ from transformers.quantizers.auto import get_hf_quantizer
 
 from tunelock.chat.files import read_json
 from tunelock.errors import InputError
-from tunelock.recipes import models
+from tunelock.recipes import models, program
 
 SHARD_BYTES = 2 * 10**9
 _LAYER = re.compile(r".*?\.\d+\.")
@@ -204,3 +206,12 @@ def _copy_first(patterns: tuple[str, ...], folders: list[Path], target: Path) ->
             for file in files:
                 shutil.copyfile(file, target / file.name)
             return
+
+
+def _merge_folders(config: dict[str, Any], _: program.Progress) -> None:
+    base, adapter, target = (Path(config[name]) for name in ("base", "adapter", "target"))
+    merge(base, adapter, target, trust_remote_code=config["trust_remote_code"])
+
+
+if __name__ == "__main__":
+    sys.exit(program.run(_merge_folders))

@@ -92,6 +92,12 @@ class Context:
         in_spec = "budget" in self.spec.model_fields_set and not self.keeps_budget
         return in_spec or self.overrides_budget
 
+    @property
+    def is_in_sweep(self) -> bool:
+        """Whether the run is one of a sweep's, which would replace each other's exports."""
+        run = self.run
+        return bool(self.options.sweep or (run and run.store.read(run.paths.sweep) is not None))
+
     @cached_property
     def store(self) -> Store:
         """The run's store. It is opened late, since finding a default one may need credentials."""

@@ -29,6 +29,7 @@ UNKEYED_SECTIONS = (
     "notify",
     "smoke",
     "budget",
+    "export",
     "publish",
 )
 """Placement, limits, secrets and evaluation. A change to these never makes a new run."""

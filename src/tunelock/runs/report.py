@@ -19,6 +19,7 @@ from tunelock.evaluation.formatting import verdict_lines
 from tunelock.evaluation.verdict import Verdict
 from tunelock.runs import formatting
 from tunelock.runs.costs import Spending
+from tunelock.runs.exports import Export, export_lines
 from tunelock.words import format_bytes
 
 StepName = Literal["image", "source", "data", "submit", "wait", "download", "evaluate"]
@@ -66,6 +67,8 @@ class RunReport(BaseModel):
     """What its jobs were billed. None on a target that bills nothing."""
     report_file: str | None = None
     """The run's HTML report."""
+    exports: list[Export] = []
+    """What `export` in the spec has made, with the verdict on each GGUF file."""
     published: str | None = None
     """Where `publish` in the spec has put the model."""
     reproduced: bool | None = None
@@ -190,6 +193,8 @@ def result_lines(report: RunReport) -> Iterator[str]:
         yield from verdict_lines(report.evaluation)
     else:
         yield from formatting.metric_lines(report.metrics)
+    for export in report.exports:
+        yield from export_lines(export)
     if report.status == "gate_failed":
         yield "The model is kept. A change under 'evaluate' evaluates it again without training."
     yield from report.cost.lines() if report.cost else ()

@@ -44,6 +44,8 @@ def training_inputs(inputs: Record) -> Record:
     env = train.get("env", {})
     train["env"] = {name: value for name, value in env.items() if not variable.fullmatch(name)}
     if not is_script:
+        # An adapter can be merged afterwards, as an export.
+        train.pop("merge", None)
         args = train.get("args", {})
         # With `eval_steps` emptied, transformers validates as often as it logs.
         ignored = _REPORTING_ARGS - ({"logging_steps"} if not args.get("eval_steps", 1) else set())

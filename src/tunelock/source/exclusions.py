@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from tunelock.home import MARKER as HOME_MARKER
+from tunelock.spec.export import MARKER as EXPORT_MARKER
 from tunelock.spec.publishing import MARKER as PUBLICATION_MARKER
 from tunelock.store.folder import MARKER as STORE_MARKER
 
@@ -14,6 +15,7 @@ _OWN_MARKERS = {HOME_MARKER: "tunelock's home", STORE_MARKER: "a tunelock store"
 _MARKERS = {
     **_OWN_MARKERS,
     PUBLICATION_MARKER: "a published model",
+    EXPORT_MARKER: "an exported model",
     "pyvenv.cfg": "a virtual environment",
     "conda-meta": "a conda environment",
     "CACHEDIR.TAG": "a cache",

@@ -17,6 +17,7 @@ _SHORTHANDS = {
     r"evaluate(\.suites\.[^.]+)?\.baseline": "model",
     r"(data|evaluate(\.suites\.[^.]+)?)\.template": "prompt",
     r"backup": "hub",
+    r"export(\.\d+)?": "format",
     r"publish|notify": "to",
 }
 _LIST_SHORTHANDS = re.compile(

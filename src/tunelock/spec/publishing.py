@@ -30,6 +30,8 @@ class Publish(Section):
     """Create the Hub repository as a public one, or accept one that is."""
     with_inputs: bool = False
     """Also publish the rows, the source and a local base model, which otherwise stay private."""
+    with_exports: bool = False
+    """Also publish the run's exports, except any file that has failed its verdict."""
 
     @field_validator("to")
     @classmethod

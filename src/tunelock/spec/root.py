@@ -9,6 +9,7 @@ from tunelock.spec.automation import NotifySection, Smoke
 from tunelock.spec.data import Data
 from tunelock.spec.endpoints import EndpointSettings
 from tunelock.spec.evaluate import Evaluate
+from tunelock.spec.export import ExportSection
 from tunelock.spec.fields import Section, Text, as_json, one_or_many, shorthand
 from tunelock.spec.image import STOCK, Image, ImageField
 from tunelock.spec.publishing import PublishSection
@@ -104,6 +105,7 @@ class Spec(Section):
     backup: Annotated[Backup, BeforeValidator(shorthand("hub"))] | None = None
     budget: float | None = Field(None, gt=0, allow_inf_nan=False)
     """The most, in US dollars, that a run or a whole sweep may cost."""
+    export: ExportSection = []
     publish: PublishSection | None = None
     notify: NotifySection | None = None
     smoke: Smoke | None = None

@@ -30,7 +30,7 @@ from tunelock.store.trees import get_files, require_manifest
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _HUB_ID = re.compile(r"([\w.-]+/)?[\w.-]+(@.+)?")
-_IN_CHECKPOINT = re.compile(r"checkpoint-[^/]*/")
+IN_CHECKPOINT = re.compile(r"checkpoint-[^/]*/")
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".gguf")
 
 
@@ -74,7 +74,7 @@ def find_model(text: str, folder: Path, pin: Pin, *, is_base: bool = False) -> M
                 "Give a Hub id like owner/name, a folder (relative to the spec), an s3:// URI or "
                 "run:<id>.",
             )
-        files = {n: f for n, f in local_files(path, "model").items() if not _IN_CHECKPOINT.match(n)}
+        files = {n: f for n, f in local_files(path, "model").items() if not IN_CHECKPOINT.match(n)}
         if not files:
             raise InputError(f"model: {path} holds only checkpoint folders.", "Name one of them.")
         model = Model({**refer_to_files(files), "name": str(path.resolve())}, files)

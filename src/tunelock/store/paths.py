@@ -146,6 +146,14 @@ class Run:
         return f"{self.prefix}/waiting"
 
     @property
+    def exports(self) -> str:
+        """The settings of the last `tunelock export` of each format."""
+        return f"{self.prefix}/exports"
+
+    def export(self, format: str) -> str:
+        return f"{self.exports}/{format}.json"
+
+    @property
     def evaluations(self) -> str:
         return f"{self.prefix}/evaluations"
 

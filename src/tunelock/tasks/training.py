@@ -5,11 +5,12 @@ Prefect. Each docstring says what its key covers, and `Step.inputs` computes it.
 while its files are whole, and shows in Prefect as `Cached`.
 """
 
-from tunelock.pipeline import evaluate, prepare, publish, train
+from tunelock.pipeline import evaluate, export, prepare, publish, train
 from tunelock.pipeline.evaluating import standalone
 from tunelock.pipeline.results import (
     Data,
     Evaluation,
+    Exported,
     Image,
     Output,
     Source,
@@ -61,6 +62,12 @@ def download_output(trained: Trained) -> Output:
 def evaluate_model(output: Output) -> Evaluation:
     """Score both models, and apply the gate. Key: their weights, the rows and `evaluate`."""
     return evaluate.evaluate_model(output)
+
+
+@task
+def export_model(output: Output) -> Exported:
+    """Merge, pack or quantize the model, and evaluate each GGUF. Key: its weights and `export`."""
+    return export.export_model(output)
 
 
 @task

@@ -22,6 +22,7 @@ COMMANDS = {
     "compare": "Show how runs differ in their settings and scores.",
     "sweep": "Train a grid or a sample of settings, and compare them.",
     "report": "Write a run's HTML report.",
+    "export": "Make merged weights, GGUF files or a model.tar.gz of a run.",
     "publish": "Publish a model that has passed its gate.",
     "ui": "Start the Prefect UI, or stop its server.",
     "serve": "Offer specs in the Prefect UI, and run their schedules.",

@@ -17,6 +17,7 @@ def publish(
     to: str | None = None,
     public: Switch = False,
     with_inputs: Switch = False,
+    with_exports: Switch = False,
     json: Switch = False,
 ) -> None:
     """Publish a model that has passed its gate, with a model card and a lock record.
@@ -33,11 +34,15 @@ def publish(
         Create the Hub repository as a public one, or accept one that is.
     with_inputs
         Also publish the rows, the source and a local base model.
+    with_exports
+        Also publish its exports, except any file that has failed its verdict.
     json
         Print one JSON object.
     """
     with showing_messages():
-        publication = api.publish(run, to, public=public, with_inputs=with_inputs)
+        publication = api.publish(
+            run, to, public=public, with_inputs=with_inputs, with_exports=with_exports
+        )
     if json:
         print(publication.model_dump_json())
     else:
