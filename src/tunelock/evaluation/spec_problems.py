@@ -26,7 +26,10 @@ def unknown_metrics(values: dict[str, Any]) -> Iterator[Problem]:
         return
     named = (("evaluate", "suites", name) for name in section(values, "evaluate", "suites"))
     for at in (("evaluate",), *named):
-        metric = section(values, *at).get("metric")
+        # A benchmark has metrics of its own.
+        metric = (
+            None if section(values, *at).get("benchmark") else section(values, *at).get("metric")
+        )
         if isinstance(metric, str) and not (
             metric in (*BUILT_IN, *SHORT_NAMES) or is_custom(metric)
         ):
@@ -50,12 +53,17 @@ def evaluation_problems(spec: Spec) -> Iterator[Problem]:
 
 def _problems(spec: Spec, suite: Suite) -> Iterator[tuple[str, str]]:
     given, gate = suite.settings, suite.settings.gate
+    if given.limit and not given.benchmark:
+        yield "limit", f"is for '{suite.key}.benchmark'. Add one, or set '{suite.key}.data.limit'."
     if not can_evaluate(spec, suite):
         is_asked_for = suite.name != MAIN or gate or suite.metric
         if is_asked_for and suite.is_reported:
             yield "gate" if gate else "", f"needs a metric. Add '{suite.key}.metric'."
         elif is_asked_for:
             yield "", "needs held-out rows. Add 'data.eval' or 'data.holdout'."
+        return
+    if given.benchmark:
+        yield from _problems_of_benchmark(spec, suite)
         return
     for key in ("columns", "template", "system"):
         if getattr(given, key) and given.data is None:
@@ -80,6 +88,24 @@ def _problems(spec: Spec, suite: Suite) -> Iterator[tuple[str, str]]:
     if gate and suite.metric in BUILT_IN:
         for problem in gate_problems(suite, suite.metric):
             yield f"gate {problem[0]}", problem[1]
+
+
+def _problems_of_benchmark(spec: Spec, suite: Suite) -> Iterator[tuple[str, str]]:
+    given = suite.settings
+    own = {"data", "columns", "template", "system", "pattern", "stop", "lower_is_better"}
+    # The further suites may inherit the main one's judge.
+    for key in given.model_dump(
+        include=own if suite.name == MAIN else {*own, "judge"}, exclude_defaults=True
+    ):
+        yield key, "has no effect on a benchmark, whose task decides that. Remove it."
+    if suite.metric_file:
+        yield "metric", "must be one of the benchmark's own, such as acc_norm."
+    if suite.baseline.endpoint:
+        yield "baseline", "cannot be an endpoint in a benchmark. Set 'baseline: base' here."
+    elif suite.baseline.shots is not None or suite.baseline.system:
+        yield "baseline", "is asked as the tuned model is in a benchmark. Name only its model."
+    if spec.model is None and suite.baseline.model == "base":
+        yield "benchmark", "compares with the base model. Add 'model', or name a 'baseline'."
 
 
 def _problems_of_reported(spec: Spec, suite: Suite) -> Iterator[tuple[str, str]]:

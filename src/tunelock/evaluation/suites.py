@@ -64,6 +64,12 @@ class Suite:
         """Return whether its rows may lack an answer, since a judge needs no reference."""
         return self.settings.judge is not None and self.metric in (None, JUDGE)
 
+    @property
+    def task_file(self) -> str | None:
+        """Return its `benchmark`, if that is a local file."""
+        benchmark = self.settings.benchmark or ""
+        return benchmark if benchmark.endswith((".yaml", ".yml")) else None
+
     def lower_is_better(self, metric: str) -> bool:
         if metric in BUILT_IN and not self.is_reported:
             return metric == LOSS
@@ -81,8 +87,9 @@ def declared_suites(spec: Spec) -> Iterator[Suite]:
     main = spec.evaluate
     yield _suite(spec, MAIN, main, _own_rows(spec, main, inherits=True))
     for name, given in main.suites.items():
-        shared: dict[str, Any] = {"max_new_tokens": main.max_new_tokens, "judge": main.judge}
-        if given.data is None:
+        usual = {"max_new_tokens": main.max_new_tokens, "judge": main.judge}
+        shared: dict[str, Any] = {} if given.benchmark else usual
+        if given.data is None and not given.benchmark:
             shared |= {"baseline": main.baseline, "shots": main.shots, "stop": main.stop}
         elif main.baseline:
             # The training rows are no examples of another task.
@@ -93,6 +100,8 @@ def declared_suites(spec: Spec) -> Iterator[Suite]:
 
 
 def _suite(spec: Spec, name: str, settings: SuiteSettings, data: Data | None) -> Suite:
+    if settings.benchmark:
+        return Suite(name, settings, settings.metric, False, None)
     metric = settings.metric or ("regex" if settings.pattern else None)
     if spec.train.method != "script":
         return Suite(name, settings, SHORT_NAMES.get(metric or "", metric), False, data)
@@ -119,7 +128,7 @@ def _own_rows(spec: Spec, settings: SuiteSettings, *, inherits: bool) -> Data | 
 def can_evaluate(spec: Spec, suite: Suite) -> bool:
     if suite.is_reported:
         return suite.metric is not None
-    return suite.data is not None or _has_held_out_rows(spec)
+    return bool(suite.data or suite.settings.benchmark) or _has_held_out_rows(spec)
 
 
 def _has_held_out_rows(spec: Spec) -> bool:

@@ -4,7 +4,12 @@ from dataclasses import replace
 
 from tunelock.backends.base import Backend
 from tunelock.job.description import Job
-from tunelock.source.libraries import reward_libraries, rewards_of, with_training_libraries
+from tunelock.source.libraries import (
+    benchmark_libraries,
+    reward_libraries,
+    rewards_of,
+    with_training_libraries,
+)
 
 
 def with_recipe_libraries(job: Job, backend: Backend) -> Job:
@@ -19,6 +24,7 @@ def with_recipe_libraries(job: Job, backend: Backend) -> Job:
     # pip takes no line without a hash beside lines with one. Unpinned, an image's own copy will do.
     if "--hash" not in text:
         added = reward_libraries(rewards_of(job), text, pinned=not job.image)
+        added += benchmark_libraries(job)
         text += "".join(f"{line}\n" for line in added)
     return job if text == given["text"] else replace(job, requirements={**given, "text": text})
 

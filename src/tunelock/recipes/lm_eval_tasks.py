@@ -13,6 +13,7 @@ import json
 import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -59,12 +60,11 @@ def run_task(model: BlankModel, benchmark: Mapping[str, Any]) -> Mapping[str, An
     """Return lm-eval's results, with its seeds and with the examples as earlier turns of a chat."""
     name, tokens = benchmark["task"], benchmark.get("max_new_tokens")
     is_file = Path(name).is_file()
-    # Listing lm-eval's own tasks takes seconds.
-    manager = TaskManager(include_defaults=not is_file)
+    manager = _manager(not is_file)
     if not is_file and name not in manager.all_tasks:
         hint = suggest(name, manager.all_tasks) or "`lm-eval ls tasks` lists them."
         raise InputError(f"lm-eval has no task '{name}'.", hint)
-    # Describing the environment takes seconds too, and nothing reads it.
+    # Describing the environment takes seconds, and nothing reads it.
     with mock.patch("lm_eval.evaluator.add_env_info"):
         results: Mapping[str, Any] = lm_eval.simple_evaluate(
             model,
@@ -80,6 +80,12 @@ def run_task(model: BlankModel, benchmark: Mapping[str, Any]) -> Mapping[str, An
             **({"torch_random_seed": None} if type(model) is BlankModel else {}),
         )
     return results
+
+
+@cache
+def _manager(has_own_tasks: bool) -> Any:
+    """Return an index of tasks. Reading all of lm-eval's own takes many seconds."""
+    return TaskManager(include_defaults=has_own_tasks)
 
 
 def samples_by_row(results: Mapping[str, Any]) -> dict[tuple[str, int], list[Sample]]:

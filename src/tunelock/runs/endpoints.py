@@ -38,7 +38,7 @@ def reward_identity(spec: Spec) -> Record | None:
 
 def suite_judge(spec: Spec, suite: Suite, metric: str | None) -> Judge | None:
     """Return the judge that scores a suite under `metric`. None is a default not yet chosen."""
-    if suite.is_reported:
+    if suite.is_reported or suite.settings.benchmark:
         return None
     if metric == REWARD or (metric is None and reward_judge(spec)):
         return reward_judge(spec)

@@ -52,5 +52,12 @@ def reward_libraries(rewards: Iterable[str], requirements: str, *, pinned: bool)
     return [line for name, line in lines.items() if name not in _named(requirements)]
 
 
+def benchmark_libraries(job: Job) -> list[str]:
+    """Return the line for lm-eval, at the version that tried the job's benchmarks."""
+    sets = job.config.get("sets", [])
+    versions = {each["benchmark"]["version"] for each in sets if "benchmark" in each}
+    return [f"lm-eval[ifeval]=={version}" for version in sorted(versions)]
+
+
 def _named(requirements: str) -> set[str]:
     return {(name or egg).lower().replace("_", "-") for name, egg in _NAME.findall(requirements)}

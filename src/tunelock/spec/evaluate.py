@@ -53,6 +53,10 @@ class SuiteSettings(Section):
 
     data: Rows | None = None
     """The rows. By default, those of `data.eval` or `data.holdout`."""
+    benchmark: Text | None = None
+    """An lm-eval task in the place of rows: a name such as `ifeval`, or a YAML file."""
+    limit: int | None = Field(None, ge=1)
+    """How many of the benchmark's first rows to use, of each of its tasks. By default, all."""
     columns: Columns = {}
     """As `data.columns`, for these rows."""
     template: Template = {}

@@ -175,6 +175,13 @@ def section(values: Any, *keys: str) -> dict[str, Any]:
     return values if isinstance(values, dict) else {}
 
 
+def _has_own_rows(values: dict[str, Any]) -> bool:
+    """Return whether the evaluation of a raw spec brings rows: its `data`, or a benchmark."""
+    main, suites = section(values, "evaluate"), section(values, "evaluate", "suites")
+    benchmarks = (section(suites, name).get("benchmark") for name in suites)
+    return bool(main.get("data") or main.get("benchmark") or any(benchmarks))
+
+
 def _across_sections(values: dict[str, Any]) -> Iterable[Problem]:
     train = section(values, "train")
     target = values.get("target", "local")
@@ -189,7 +196,7 @@ def _across_sections(values: dict[str, Any]) -> Iterable[Problem]:
                 yield Problem((key,), f"{NEEDS_RUNNER}.")
     if method in ("sft", "dpo", "grpo"):
         for key, example in (("model", "owner/name"), ("data", "{train: train.jsonl}")):
-            only_evaluates = key == "data" and not train and section(values, "evaluate").get("data")
+            only_evaluates = key == "data" and not train and _has_own_rows(values)
             if values.get(key) is None and not only_evaluates:
                 yield Problem((key,), f"is missing. {method} needs it, like '{key}: {example}'.")
     known = {"local", *section(values, "targets")}

@@ -30,7 +30,8 @@ def suite_files(context: Context) -> Iterator[Path]:
 
 def without_evaluation_code(bundle: Bundle, spec: Spec) -> Bundle:
     """Drop `evaluate.entry` and the metrics' files, unless the training may use them too."""
-    named = [bundle_path(suite.metric_file) for suite in suites_of(spec) if suite.metric_file]
+    files = (suite.metric_file or suite.task_file for suite in suites_of(spec))
+    named = [bundle_path(file) for file in files if file]
     if entry := (spec.evaluate.entry or "").partition(":")[0]:
         named += [
             posixpath.normpath(posixpath.join(f, entry)) for f in (spec.train.workdir or "", "")

@@ -12,6 +12,6 @@ from tunelock.pipeline.loading import load_context
 )
 def test_the_advice_names_the_evaluation_s_keys(project, tiny_model, line):
     project.sft(tiny_model).set({"train.setup": [f"echo '{line}'; exit 1"], "evaluate.gate": None})
-    error = evaluate_directly(load_context(project.spec)).error
-    assert "evaluate.target" in error
-    assert "train.args" not in error
+    advice = evaluate_directly(load_context(project.spec)).diagnosis["advice"]
+    assert "evaluate.target" in advice
+    assert "train.args" not in advice

@@ -105,6 +105,8 @@ def generation_job(context: Context, training: Job, requests: Sequence[Generatio
             "template": folder(each.template or each.model),
             "prompts": each.prompts and each.prompts.name,
             **(each.options or {}),
+            # A local benchmark's files reach the job as a model's do.
+            **({"files": folder(task)} if (task := (each.options or {}).get("files")) else {}),
         }
         for each in requests
     ]

@@ -29,6 +29,16 @@ class FewShot(_Stored):
     labels: list[str]
 
 
+class StagedBenchmark(_Stored):
+    """An lm-eval task that has passed its trial."""
+
+    options: Record
+    """As in `recipes/lm_eval_tasks.py`, with lm-eval's `version`."""
+    files: Record | None
+    """A reference to a local task's files."""
+    lower_is_better: bool
+
+
 class StagedSuite(_Stored):
     """One suite's inputs. Where the metric is a program's own number, it has no rows."""
 
@@ -50,6 +60,7 @@ class StagedSuite(_Stored):
     """A hash of the settings of the endpoints that it calls."""
     is_taught: bool = False
     """Whether some of its references are the teacher's answers."""
+    benchmark: StagedBenchmark | None = None
 
 
 def staged_suites(result: Record) -> dict[str, StagedSuite]:

@@ -35,6 +35,7 @@ from tunelock.spec.publishing import LOCK
 from tunelock.store.records import Record, create_record, write_record
 
 _SPEC_SUFFIXES = (".yaml", ".yml", ".json")
+_ROWS_KEYS = ("evaluate.data", "evaluate.benchmark")
 
 
 def format_eval_flags(data: str | None, metric: str | None, baseline: str | None) -> list[str]:
@@ -68,7 +69,7 @@ def load_evaluation_context(subject: str, options: Options) -> Context:
     is_spec = subject.startswith("{") or path.suffix in _SPEC_SUFFIXES
     if is_spec or path.is_file() or (path / "spec.yaml").is_file():
         return load_context(subject, options)
-    has_rows = any(override.startswith("evaluate.data") for override in options.overrides)
+    has_rows = any(override.startswith(_ROWS_KEYS) for override in options.overrides)
     try:
         if "/" not in subject and not path.is_dir():
             find = find_model_run if subject.startswith("run:") else find_run

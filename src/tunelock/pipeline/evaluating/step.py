@@ -25,6 +25,7 @@ from tunelock.hashing import digest_value
 from tunelock.job.description import Job
 from tunelock.pipeline.evaluating import generation
 from tunelock.pipeline.evaluating.answers import AnswerCache
+from tunelock.pipeline.evaluating.benchmarks import BenchmarkSuite
 from tunelock.pipeline.evaluating.generated import Candidate, GeneratedSuite, Prompts
 from tunelock.pipeline.evaluating.generation import GenerationRequest
 from tunelock.pipeline.evaluating.rows import held_out_items
@@ -119,13 +120,12 @@ class EvaluateStep(Step):
 
     def _evaluate_generated(self, suites: list[Suite]) -> dict[str, Verdict] | None:
         """Return the verdicts on the models' answers, or None while their one job runs."""
-        trees = {self._staged[suite.name].rows for suite in suites}
+        trees = {self._staged[suite.name].rows for suite in suites if not suite.settings.benchmark}
         rows = {tree: held_out_items(self.store, tree) for tree in trees}
         evaluated, requests = {}, {}
         with scratch_folder() as folder:
             for suite in suites:
-                staged = self._staged[suite.name]
-                each = self._generated_suite(suite, rows[staged.rows])
+                each = self._generated_suite(suite, rows)
                 evaluated[suite.name] = each
                 for role, prompts in each.prompts(self._training, folder).items():
                     requests[suite.name, role] = self._request_for(suite, role, prompts)
@@ -141,9 +141,13 @@ class EvaluateStep(Step):
             )
         return verdicts
 
-    def _generated_suite(self, suite: Suite, rows: list[Item]) -> GeneratedSuite:
+    def _generated_suite(
+        self, suite: Suite, rows: dict[str, list[Item]]
+    ) -> GeneratedSuite | BenchmarkSuite:
         staged = self._staged[suite.name]
-        inputs = self.store, suite, staged, rows, self._candidate
+        if staged.benchmark:
+            return BenchmarkSuite(self.store, staged, self._candidate)
+        inputs = self.store, suite, staged, rows[staged.rows], self._candidate
         if not suite_endpoints(self.spec, suite, staged.metric):
             return GeneratedSuite(*inputs)
         # Imported late, so that a spec without endpoints loads none of their code.
@@ -220,6 +224,8 @@ class EvaluateStep(Step):
             # A win rate compares only with those against the same baseline, by the same judge.
             opponent = digest_value(identity(staged.baseline.model or self._candidate.base or {}))
             scoring = [suite.settings.judge.rubric, verdict.judge.model, against, opponent]
+        elif staged.benchmark:
+            scoring = staged.benchmark.to_json()
         generation_settings = suite.settings.model_dump(
             include={"shots", "max_new_tokens", "stop"}, exclude_defaults=True
         )

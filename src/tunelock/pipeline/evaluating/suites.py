@@ -14,6 +14,7 @@ from tunelock.evaluation.scores import Answer
 from tunelock.evaluation.suites import Suite, suites_of
 from tunelock.hashing import digest_value
 from tunelock.pipeline.evaluating import models, rows
+from tunelock.pipeline.evaluating.benchmarks import benchmark_identity, stage_benchmark
 from tunelock.pipeline.evaluating.scoring import custom_scores
 from tunelock.pipeline.evaluating.staged import StagedBaseline, StagedSuite, staged_suites
 from tunelock.runs.catalog import NoSuchRunError, find_run
@@ -21,7 +22,7 @@ from tunelock.runs.context import Context
 from tunelock.runs.endpoints import evaluation_endpoints, reward_identity
 from tunelock.runs.keys import picks_best_checkpoint, shipped_rows
 from tunelock.runs.named_runs import BASELINE_PIN, find_baseline_run, kept_baselines
-from tunelock.runs.references import is_available
+from tunelock.runs.references import is_available, keep_files, refer_to_files
 from tunelock.runs.registration import Registration
 from tunelock.runs.run import Run
 from tunelock.runs.scratch import scratch_folder
@@ -29,6 +30,7 @@ from tunelock.runs.staged import Staged
 from tunelock.source.bundle import Bundle
 from tunelock.source.entries import resolve_entry
 from tunelock.source.imports import collect_imports
+from tunelock.source.task_files import task_files
 from tunelock.staging.local_files import evaluation_files
 from tunelock.staging.source import SourceStep, store_bundle
 from tunelock.staging.step import Step
@@ -77,6 +79,7 @@ class SuitesStep(Step):
             baselines,
             earlier,
             *filter(None, [self._entry_files, self._chooses_on_validation, self._endpoints()]),
+            *self._benchmarks,
         ]
 
     def compute(self) -> Record:
@@ -85,6 +88,9 @@ class SuitesStep(Step):
             kept[key] = {"tree": store_bundle(self.store, bundle)}
             if key == self._entry_key:
                 kept[key]["entry"] = self._entry(bundle)
+        for key, files in self._own_tasks.items():
+            kept[key] = refer_to_files(files)
+            keep_files(self.store, files, kept[key])
         result: Record = {"suites": {}, "kept": kept, "warnings": []}
         with scratch_folder() as folder:
             for suite in self._suites:
@@ -94,8 +100,10 @@ class SuitesStep(Step):
         return {**result, **self._entry_files, "entry": kept.get(self._entry_key or "")}
 
     def is_valid(self, value: Record) -> bool:
-        baselines = (suite.baseline.model or {} for suite in staged_suites(value).values())
-        return all(is_available(self.store, each) for each in (*value["kept"].values(), *baselines))
+        suites = staged_suites(value).values()
+        needed = [*value["kept"].values(), *(suite.baseline.model or {} for suite in suites)]
+        needed += [{"tree": suite.rows} for suite in suites if suite.benchmark]
+        return all(is_available(self.store, each) for each in needed)
 
     def _endpoints(self) -> str | None:
         """Return a hash of the endpoints that the suites may call, and of what they are asked."""
@@ -130,6 +138,7 @@ class SuitesStep(Step):
         """Return the keys of the trees that the suites need."""
         keys = [self._entry_key, *map(self._rows_key, self._suites)]
         keys += [suite.metric_file and f"metric {suite.metric_file}" for suite in self._suites]
+        keys += [suite.task_file and f"task {suite.task_file}" for suite in self._suites]
         return [key for key in keys if key]
 
     def _is_kept(self, key: str) -> bool:
@@ -155,6 +164,21 @@ class SuitesStep(Step):
         if self._entry_key and not self._is_kept(self._entry_key):
             found[self._entry_key] = SourceStep(self.context).whole_bundle
         return found
+
+    @cached_property
+    def _own_tasks(self) -> dict[str, dict[str, Path]]:
+        """Return the files of local benchmarks that are not stored yet."""
+        return {
+            f"task {file}": task_files(file, self.context.folder)
+            for suite in self._suites
+            if (file := suite.task_file) and not self._is_kept(f"task {file}")
+        }
+
+    @property
+    def _benchmarks(self) -> list[object]:
+        """Return what the benchmarks' rows depend on."""
+        named = [benchmark_identity(self.context, s) for s in self._suites if s.settings.benchmark]
+        return [*named, *map(refer_to_files, self._own_tasks.values())]
 
     def _entry(self, bundle: Bundle) -> dict[str, str]:
         train = self.spec.train.model_copy(update={"entry": self.spec.evaluate.entry})
@@ -251,6 +275,16 @@ class SuitesStep(Step):
             return StagedSuite(metric=str(suite.metric), baseline=baseline)
         folder = scratch / "suites" / suite.name
         folder.mkdir(parents=True)
+
+        @cache
+        def training() -> Path:
+            return rows.fetch_rows(self.store, self._rows.tree, "train", scratch)
+
+        if suite.settings.benchmark:
+            staged = stage_benchmark(self.store, suite, kept.get(f"task {suite.task_file}"), folder)
+            overlapping = self._left_out(suite, folder / "eval.jsonl", training, warnings)
+            found = {"baseline": baseline, "overlapping": overlapping}
+            return None if overlapping is None else staged.model_copy(update=found)
         tree = self._stage_rows(suite, kept, folder, warnings)
         is_taught = suite.data is None and bool(self._rows.profile.get("taught", {}).get("eval"))
         if is_taught and "planned" in self._rows.teacher:
@@ -267,17 +301,7 @@ class SuitesStep(Step):
             custom_scores(
                 self.store, code, metric, items[:1], [Answer(0.0, items[0].reference or "")]
             )
-
-        @cache
-        def training() -> Path:
-            return rows.fetch_rows(self.store, self._rows.tree, "train", scratch)
-
-        overlapping = self._overlapping(suite, file, training)
-        if len(overlapping) == len(items):
-            problem = f"{suite.key}: the training data holds every held-out row, or a near copy"
-            if suite.settings.gate:
-                raise InputError(f"{problem}.", "Give other rows, or use 'data.holdout'.")
-            warnings.append(f"{problem}, so there is no verdict on them.")
+        if (overlapping := self._left_out(suite, file, training, warnings)) is None:
             return None
         count = profile.get("rows", {}).get("train", 0)
         seed = self.spec.data.seed if self.spec.data else 0
@@ -314,12 +338,27 @@ class SuitesStep(Step):
         runs += models.run_behind(self.spec.model, self._base)
         return [] if suite.is_reported else list(models.training_rows(runs))
 
+    def _left_out(
+        self, suite: Suite, file: Path, training: Callable[[], Path], warnings: list[str]
+    ) -> list[int] | None:
+        """Return the positions of the rows that are not held out, or None if that is all."""
+        overlapping = self._overlapping(suite, file, training)
+        if len(overlapping) < file.read_bytes().count(b"\n"):
+            return overlapping
+        problem = f"{suite.key}: the training data holds every held-out row, or a near copy"
+        if suite.settings.gate:
+            raise InputError(f"{problem}.", "Give other rows, or use 'data.holdout'.")
+        warnings.append(f"{problem}, so there is no verdict on them.")
+        return None
+
     def _overlapping(self, suite: Suite, file: Path, training: Callable[[], Path]) -> list[int]:
         """Return the positions of the rows that either model was trained or selected on."""
         from tunelock.data.overlap import overlapping_rows
 
         found: set[int] = set()
-        known = {} if suite.data else self._rows.profile["overlap"]["eval"]
+        known = (
+            {} if suite.data or suite.settings.benchmark else self._rows.profile["overlap"]["eval"]
+        )
         if self._rows and not (known and known["exact"] + known["near"] == 0):
             found.update(overlapping_rows(file, training()))
         if self._chooses_on_validation:
