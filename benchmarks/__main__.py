@@ -47,6 +47,7 @@ BENCHMARKS = {
     "logs": scaling.logs,
     "longrun": long_run.long_run,
     "formats": data.formats,
+    "mixing": data.mixing,
 }
 
 

@@ -61,6 +61,36 @@ def write(path: Path, count: int) -> None:
                 file.write(json.dumps(row) + "\n")
 
 
+def mixing(bench: Bench) -> Iterator[Row]:
+    """Filter two files and mix them 3 to 1, at two sizes, which shows whether memory is flat."""
+    for count in (bench.size(100_000, 400), bench.size(1_000_000, 4000)):
+        for name in ("tickets.jsonl", "chat.jsonl"):
+            with (bench.folder / name).open("w") as file:
+                for number, row in enumerate(generate(count // 2)):
+                    tags = {
+                        "prompt": f"{name} {row['prompt']}",
+                        "lang": "en" if number % 10 else "de",
+                    }
+                    file.write(json.dumps(row | tags) + "\n")
+        sources = [
+            {"path": "tickets.jsonl", "where": {"lang": "en"}, "weight": 3},
+            {"path": "chat.jsonl", "where": {"lang": ["en", "de"]}, "weight": 1},
+        ]
+        section = json.dumps({"train": sources})
+        sample = bench.measure(sys.executable, PROGRAMS / "prepare_rows.py", section)
+        expect("the rows that pass `where`", sample.json, count * 19 // 20)
+        with (bench.folder / "out" / "train.jsonl").open() as lines:
+            expect("the rows mixed", sum(1 for _ in lines), count * 6 // 10)
+        shutil.rmtree(bench.folder / "out")
+        bench.forget_runs()
+        yield {
+            "Rows": f"{count:,}",
+            "Rows a second": f"{count / sample.seconds:,.0f}",
+            "Rows a CPU second": f"{count / sample.cpu_seconds:,.0f}",
+            "Peak memory (MB)": f"{sample.megabytes:.0f}",
+        }
+
+
 def formats(bench: Bench) -> Iterator[Row]:
     count = bench.size(1_000_000, 2000)
     for case, (name, options) in CASES.items():

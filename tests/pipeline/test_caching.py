@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 import tunelock
-from tests.support.direct import run_directly
+from tests.support.direct import run_directly, stage_directly
 from tunelock.errors import DamagedError
+from tunelock.pipeline.loading import load_context
 from tunelock.runs import events
+from tunelock.runs.options import Options
 
 PROGRAM = """
 import json, os, pathlib, helper
@@ -141,6 +143,32 @@ def test_changed_data_is_told_in_rows(project):
         "data.train: changed (2 rows new and 1 gone; 4 in all)",
         "data.train: changed (reordered; 4 in all)",
     ]
+
+
+def test_a_mixture_follows_its_map_with_what_that_imports_and_reads(project):
+    project.write("rows.jsonl", [{"text": "a"}])
+    project.write(
+        "prep/clean.py", "import tail\nrow = lambda row: {'text': row['text'] + tail.END}"
+    )
+    project.write("prep/tail.py", "END = open('end.txt').read()")
+    project.write("end.txt", "1")
+    sources = ["rows.jsonl", {"path": "rows.jsonl", "map": "prep/clean.py:row"}]
+    project.script("").set({"data.train": sources})
+
+    def staged():
+        return stage_directly(load_context(project.spec, Options())).rows.digests["train"]
+
+    seen = [staged()]
+    for name, text in (
+        ("end.txt", "2"),
+        ("prep/tail.py", "END = '3'"),
+        ("prep/tail.py", "END = '1'"),
+    ):
+        project.write(name, text)
+        seen.append(staged())
+    assert len(set(seen)) == 3
+    assert seen[-1] == seen[0]
+    assert "rows.jsonl, rows.jsonl" in Path(run_directly(project.spec).report_file).read_text()
 
 
 def test_after_going_back_a_spec_means_its_own_run_and_a_name_is_not_published(project):

@@ -56,6 +56,7 @@ def test_every_shipped_spec_is_accepted(schema):
     [
         "data: rows.jsonl\nsource: .\nimage: team/image:1\nsecrets: HF_TOKEN",
         "data: {train: [a.csv, 2024], eval: {path: b.csv}, template: 'Q: {q}'}",
+        "data: {train: [a.csv, {path: b.csv, where: {n: [1, a], ok: true, x: , y: z}}]}",
         "source: {git: a/b, ref: 1.10, packages: lib}",
         "image: {dockerfile: Dockerfile, build_args: {FAST: true, N: 2}}",
         "train:\nevaluate:\nrecovery:\ndownload:\ntargets:",

@@ -91,7 +91,7 @@ class Columns:
         for part, path in layout.paths.items():
             # A path that the spec did not give is only a place where the part may be.
             with nullcontext() if part in self.given else suppress(BadRow):
-                parts[part] = _look_up(row, path, "`columns`")
+                parts[part] = look_up(row, path, "`columns`")
         for part, text in self._templates.items():
             parts[part] = _PLACEHOLDER.sub(lambda match: _fill(row, match), text)
         for part, ambiguous in layout.ambiguous.items():
@@ -203,7 +203,7 @@ def _find(keys: Iterable[str], name: str) -> str | None:
     return similar[0] if len(similar) == 1 else None
 
 
-def _look_up(row: Row, path: str, setting: str) -> Any:
+def look_up(row: Row, path: str, setting: str) -> Any:
     """Return a column, or what a path such as `answers.text.0` reaches inside one."""
     if (key := _find(row, path)) is not None:
         return row[key]
@@ -237,7 +237,7 @@ def _nearest(name: str, keys: tuple[str, ...]) -> str:
 def _fill(row: Row, match: re.Match[str]) -> str:
     if match[1]:
         return f"{{{match[1]}}}"
-    value = _look_up(row, match[2], "`template`")
+    value = look_up(row, match[2], "`template`")
     if isinstance(value, dict | list):
         return as_json_text(value)
     return "" if value is None else as_text(value, quoted(match[2]))

@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,9 +11,11 @@ from tunelock.data.column_names import PART_OF, fold
 from tunelock.data.profile import Profile
 from tunelock.data.records import quoted_list
 from tunelock.data.sources import LocatedSource
-from tunelock.spec.data import Data
+from tunelock.errors import InputError
+from tunelock.spec.data import Data, DataSource
 
 if TYPE_CHECKING:
+    from tunelock.data.mixing import Mixed
     from tunelock.data.teacher import Teacher
 
 __all__ = ["READER_VERSION", "Profile", "prepare", "prepare_held_out"]
@@ -40,9 +43,10 @@ def prepare(
     `teacher` answers the rows that have no answer. With `is_judged`, those of `eval` need none.
     """
     # These load numpy, which a run that finds its data cached should not wait for.
+    from tunelock.data.mixing import read_mixed
     from tunelock.data.profiling import add_findings
     from tunelock.data.reader import SourceReader
-    from tunelock.data.sampling import hold_out, sample
+    from tunelock.data.sampling import hold_out
     from tunelock.data.teacher import with_answers
 
     out.mkdir(parents=True, exist_ok=True)
@@ -53,17 +57,20 @@ def prepare(
             if role not in located:
                 continue
             takes_prompts = teacher is not None or (is_judged and role == "eval")
-            reader = SourceReader(data, method, role, takes_prompts=takes_prompts)
-            rows = reader.read(located[role], Path(scratch, role))
-            profile.read[role], profile.dropped[role] = rows.count, reader.dropped
-            profile.warnings += reader.warnings
-            sets[role] = sample(rows, located[role].source.limit, data.seed)
-            if role == "train":
-                profile.columns = reader.columns
-                if method in ("sft", "dpo") or (method == "script" and reader.columns):
-                    profile.unused_columns = reader.unused_columns
+            new_reader = partial(SourceReader, data, method, role, takes_prompts=takes_prompts)
+            mixed = read_mixed(located[role], data, new_reader, Path(scratch, role))
+            sets[role] = mixed.rows
+            _add_reading(profile, role, mixed, located[role].source, method)
+            if data.stratify and role == "train" and not mixed.has_labels:
+                raise InputError(
+                    "`stratify` needs labels, and the training rows' answers are none: they are "
+                    "missing or long, or there are over 100 different ones, or they seldom repeat.",
+                    "Remove `stratify`.",
+                )
         if data.holdout is not None:
-            sets["train"], sets["eval"] = hold_out(sets["train"], data.holdout, data.seed)
+            sets["train"], sets["eval"] = hold_out(
+                sets["train"], data.holdout, data.seed, stratify=data.stratify
+            )
         if teacher:
             sets = with_answers(sets, method, teacher, profile)
         _warn_of_unused_columns(profile, data, method)
@@ -84,14 +91,34 @@ def prepare_held_out(
     takes_prompts: bool = False,
 ) -> list[str]:
     """Write an evaluation suite's own rows to eval.jsonl in `out`, and return the warnings."""
+    from tunelock.data.mixing import read_mixed
     from tunelock.data.reader import SourceReader
-    from tunelock.data.sampling import sample
 
-    reader = SourceReader(data, method, "eval", section, takes_prompts=takes_prompts)
+    new_reader = partial(SourceReader, data, method, "eval", section, takes_prompts=takes_prompts)
     with tempfile.TemporaryDirectory(dir=out) as scratch:
-        rows = reader.read(located, Path(scratch, "eval"))
-        sample(rows, located.source.limit, data.seed).save(out, "eval")
-    return reader.warnings
+        mixed = read_mixed(located, data, new_reader, Path(scratch, "eval"))
+        mixed.rows.save(out, "eval")
+    return mixed.warnings
+
+
+def _add_reading(
+    profile: Profile, role: str, mixed: "Mixed", source: DataSource, method: str
+) -> None:
+    profile.read[role] = sum(each.limit + each.weight + each.kept for each in mixed.counts)
+    profile.dropped[role] = sum(each.bad_rows for each in mixed.counts)
+    profile.warnings += mixed.warnings
+    if source.where or source.map or not source.path:
+        profile.sources[role] = mixed.counts
+    if role != "train":
+        return
+    for reader in mixed.readers:
+        profile.columns |= {
+            part: column for part, column in reader.columns.items() if part not in profile.columns
+        }
+        if method != "grpo" and (method != "script" or reader.columns):
+            profile.unused_columns += [
+                name for name in reader.unused_columns if name not in profile.unused_columns
+            ]
 
 
 def _warn_of_unused_columns(profile: Profile, data: Data, method: str) -> None:

@@ -15,12 +15,33 @@ class Overlap(BaseModel):
     """Those of the profile's warnings that are about this overlap."""
 
 
+class SourceCounts(BaseModel):
+    """How many rows one source held, how many each of its keys left out, and how many it gave."""
+
+    source: str
+    read: int
+    where: int
+    map: int
+    bad_rows: int
+    limit: int
+    weight: int
+    kept: int
+
+    def __str__(self) -> str:
+        steps = self.model_dump(exclude={"source", "read", "kept"})
+        left_out = ", ".join(f"{count:,} by {key}" for key, count in steps.items() if count)
+        kept = f"{self.source}: {self.kept:,} of {self.read:,}"
+        return f"{kept} (left out: {left_out})" if left_out else kept
+
+
 class Profile(BaseModel):
     """Statistics of the prepared rows. Mappings are by role: train, eval, validation."""
 
     rows: dict[str, int]
     read: dict[str, int] = {}
-    """Usable rows in the files, before `limit` and `holdout`."""
+    """Usable rows in the files, before `limit`, `weight` and `holdout`."""
+    sources: dict[str, list[SourceCounts]] = {}
+    """What became of each source's rows, for a role with `where`, `map` or several sources."""
     dropped: dict[str, int] = {}
     """Bad rows left out under `bad_rows: drop`."""
     taught: dict[str, int] = {}

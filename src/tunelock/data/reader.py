@@ -2,17 +2,21 @@
 
 import re
 from collections import Counter
+from contextlib import nullcontext
 from hashlib import blake2b
 from pathlib import Path
 from typing import BinaryIO
 
+from tunelock.data.column_names import fold
 from tunelock.data.columns import Layout
+from tunelock.data.filtering import RowFilter
 from tunelock.data.formats.detection import read_records
 from tunelock.data.formats.zip_archive import unzipped
 from tunelock.data.json_values import encode_row
+from tunelock.data.mapping import RowMapper
 from tunelock.data.overlap import prompt_of
-from tunelock.data.records import BadRow, DataFile, Row, place
-from tunelock.data.row_sets import RowSet, metadata_path, pack_metadata
+from tunelock.data.records import BadRow, DataFile, Records, Row, place
+from tunelock.data.row_sets import MAX_LABELS, RowSet, metadata_path, pack_metadata
 from tunelock.data.shapes import Normaliser
 from tunelock.data.sources import LocatedSource
 from tunelock.data.turns import is_blank
@@ -24,7 +28,6 @@ from tunelock.words import counted
 _BAD_ROWS_SHOWN = 5
 # After a bad row, reading goes this much further so that one message can list several.
 _LOOK_AHEAD_ROWS = 2000
-MAX_LABELS = 100
 MAX_LABEL_CHARACTERS = 60
 _BACKSLASH = ord("\\")
 # A backspace or a form feed before letters, as \boxed and \frac become in JSON written by hand.
@@ -32,7 +35,7 @@ _LOST_BACKSLASH = re.compile(rb"(?<!\\)(?:\\\\)*\\[bf][a-z]")
 
 
 class SourceReader:
-    """Reads the files of one role (train, eval or validation), and collects their warnings."""
+    """Reads the files of one source for a role (train, eval or validation), with its warnings."""
 
     def __init__(
         self,
@@ -44,6 +47,7 @@ class SourceReader:
         takes_prompts: bool = False,
     ) -> None:
         self._role = role
+        self._seed = data.seed
         self._drop = data.bad_rows == "drop"
         self._row_warnings: set[str] = set()
         self._normaliser = Normaliser(
@@ -65,38 +69,66 @@ class SourceReader:
         self._used_columns: set[str] = set()
         self.columns: dict[str, str] = {}
         self.dropped = 0
+        self.filtered = 0
+        """Rows that `where` left out."""
+        self.unmapped = 0
+        """Rows for which `map` returned None."""
         self.warnings: list[str] = []
 
     @property
     def unused_columns(self) -> list[str]:
         """The columns from which nothing was taken."""
-        return [name for name in self._seen_columns if name not in self._used_columns]
+        unused = (name for name in self._seen_columns if name not in self._used_columns)
+        return [name for name in unused if fold(name) not in self._normaliser.unused.filtered_by]
 
     def read(self, located: LocatedSource, path: Path) -> RowSet:
         """Write all usable rows to `path`."""
-        with path.open("wb") as rows, metadata_path(path).open("wb") as metadata:
+        source, shown = located.source, ", ".join(located.source.path)
+        where = RowFilter(source.where) if source.where else None
+        self._normaliser.unused.filtered_by = set(map(fold, source.where or ()))
+        with (
+            RowMapper(source.map, located.folder, self._seed)
+            if source.map
+            else nullcontext() as mapper,
+            path.open("wb") as rows,
+            metadata_path(path).open("wb") as metadata,
+        ):
             for name, copy, options in located.fetch(self._role, self.warnings.append):
                 with unzipped(
                     DataFile(copy, name, options, self._normaliser.columns.is_column)
                 ) as file:
-                    self._read_file(file, rows, metadata)
+                    records = read_records(file)
+                    records = where.apply(records, file) if where else records
+                    records = mapper.apply(records, file) if mapper else records
+                    self._read_file(file, records, rows, metadata)
                 self._files.append((file.name, file.unit))
                 self.warnings += file.warnings
                 if self._bad_rows and not self._drop:
                     raise self._bad_rows_error()
+        self.filtered = where.left_out if where else 0
+        self.unmapped = mapper.left_out if mapper else 0
+        doubts = where.check(shown) if where else []
+        self.warnings += doubts
         if not self._count:
-            if self._bad_rows:
-                raise self._bad_rows_error()
-            raise InputError(
-                f"{', '.join(located.source.path)} holds no rows.",
-                "Check that it is the right file.",
-            )
+            raise self._bad_rows_error() if self._bad_rows else self._no_rows_error(shown, doubts)
         self._summarise()
         return RowSet(path, self._count, self._files, list(self._label_ids or ()))
 
-    def _read_file(self, file: DataFile, rows: BinaryIO, metadata: BinaryIO) -> None:
+    def _no_rows_error(self, source: str, doubts: list[str]) -> InputError:
+        if self.unmapped:
+            return InputError(
+                f"`map` returned None for every row of {source}.", "Have it return the row."
+            )
+        if self.filtered:
+            hint = " ".join(doubts) or "A row must meet all of its conditions."
+            return InputError(f"`where` leaves none of the rows of {source}.", hint)
+        return InputError(f"{source} holds no rows.", "Check that it is the right file.")
+
+    def _read_file(
+        self, file: DataFile, records: Records, rows: BinaryIO, metadata: BinaryIO
+    ) -> None:
         last_line, file_number = None, len(self._files)
-        for line, row in read_records(file):
+        for line, row in records:
             if last_line is not None and line > last_line:
                 return
             try:

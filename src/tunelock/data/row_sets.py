@@ -1,5 +1,6 @@
 """Stores normalised rows in a scratch file, with fixed-size metadata for each in a second file."""
 
+import shutil
 import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from tunelock.data.grouping import Records, merge_groups, read_blocks, row_group
 from tunelock.data.origins import write_origins
 from tunelock.data.records import place
 
+MAX_LABELS = 100
 _METADATA = np.dtype(
     [("hash", "<u8"), ("prompt", "<u8"), ("file", "<u4"), ("line", "<u4"), ("label", "u1")]
 )
@@ -38,6 +40,20 @@ class RowSet:
     """The name of each of the user's files, and its unit: `line` or `row`."""
     label_names: list[str]
     """Empty unless every row has one of a few short answers."""
+    file_sources: tuple[int, ...] = ()
+    """In a mixture, the number of each file's source."""
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the answers are labels. Answers that seldom repeat are not."""
+        return 0 < len(self.label_names) * 2 <= self.count
+
+    def strata(self) -> Iterator[NDArray[np.int64]]:
+        """Yield a number for each row's source and label, in blocks."""
+        sources = np.array(self.file_sources or [0] * len(self.files), np.int64)
+        is_labelled = self.has_labels or bool(self.file_sources)
+        for block in self._blocks():
+            yield sources[block["file"]] * 256 + block["label"].astype(np.int64) * is_labelled
 
     def column(self, field: str) -> Iterator[NDArray[Any]]:
         """Yield one metadata field of every row, in blocks."""
@@ -91,3 +107,29 @@ class RowSet:
     def _blocks(self) -> Iterator[Records]:
         with metadata_path(self.path).open("rb") as file:
             yield from read_blocks(file, _METADATA)
+
+
+def concatenate(sets: list[RowSet], path: Path) -> RowSet:
+    """Join the rows of several sources. Those with labels keep them, for `strata`."""
+    if len(sets) == 1:
+        return sets[0]
+    names = list(dict.fromkeys(name for rows in sets for name in rows.label_names))
+    if len(names) > MAX_LABELS or not all(rows.has_labels for rows in sets):
+        names = []
+    files: list[tuple[str, str]] = []
+    with path.open("wb") as lines, metadata_path(path).open("wb") as metadata:
+        for rows in sets:
+            with rows.path.open("rb") as own:
+                shutil.copyfileobj(own, lines)
+            for block in map(np.copy, rows._blocks()):
+                block["file"] += len(files)
+                if names:
+                    block["label"] = np.take(
+                        list(map(names.index, rows.label_names)), block["label"]
+                    )
+                elif not rows.has_labels:
+                    block["label"] = 0
+                metadata.write(block.tobytes())
+            files += rows.files
+    sources = tuple(number for number, rows in enumerate(sets) for _ in rows.files)
+    return RowSet(path, sum(rows.count for rows in sets), files, names, sources)

@@ -1,5 +1,6 @@
 """Draws seeded samples and holdouts with its own hash, so that no library upgrade changes them."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -9,6 +10,9 @@ from tunelock.data import grouping
 from tunelock.data.grouping import Keys
 from tunelock.data.row_sets import RowSet
 from tunelock.errors import InputError
+
+_IsDrawn = Callable[[Keys], NDArray[np.bool_]]
+"""Tells which of some keys were drawn."""
 
 
 def shuffled(count: int, seed: int, most: int | None = None) -> NDArray[np.int64]:
@@ -21,7 +25,19 @@ def shuffled(count: int, seed: int, most: int | None = None) -> NDArray[np.int64
     return kept[np.argsort(_splitmix64(kept, seed))].astype(np.int64)
 
 
-def sample(rows: RowSet, limit: int | None, seed: int) -> RowSet:
+def apportion(total: int, sizes: list[int]) -> list[int]:
+    """Divide `total` in proportion to `sizes`, so that a larger total shrinks no part.
+
+    This is Sainte-Laguë's method, started from a division that it is known to pass through.
+    """
+    scale = max(0, total - len(sizes)) / sum(sizes)
+    parts = [int(size * scale + 0.5) for size in sizes]
+    for _ in range(total - sum(parts)):
+        parts[max(range(len(sizes)), key=lambda at: sizes[at] / (parts[at] + 0.5))] += 1
+    return parts
+
+
+def sample(rows: RowSet, limit: int | None, seed: int, *, stratify: bool = False) -> RowSet:
     """Keep `limit` rows. A larger limit keeps the rows of a smaller one."""
     if limit is None or limit >= rows.count:
         return rows
@@ -29,11 +45,13 @@ def sample(rows: RowSet, limit: int | None, seed: int) -> RowSet:
     def keys() -> Iterator[Keys]:
         return (_splitmix64(indexes, seed) for indexes in _indexes(rows.count))
 
-    is_drawn = _draw(rows, keys(), limit)
+    is_drawn = _draw_by_stratum(rows, keys, limit) if stratify else _draw(rows, keys(), limit)
     return rows.select(map(is_drawn, keys()), f"{rows.path.name}-sample")
 
 
-def hold_out(rows: RowSet, holdout: float, seed: int) -> tuple[RowSet, RowSet]:
+def hold_out(
+    rows: RowSet, holdout: float, seed: int, *, stratify: bool = False
+) -> tuple[RowSet, RowSet]:
     """Return the rows to train on and those held out. One prompt's rows stay on one side."""
     wanted = int(holdout) if holdout >= 1 else max(1, round(holdout * rows.count))
     if wanted >= rows.count:
@@ -45,7 +63,7 @@ def hold_out(rows: RowSet, holdout: float, seed: int) -> tuple[RowSet, RowSet]:
     def keys() -> Iterator[Keys]:
         return (_splitmix64(prompts, seed) for prompts in rows.column("prompt"))
 
-    is_drawn = _draw(rows, keys(), wanted)
+    is_drawn = _draw_by_stratum(rows, keys, wanted) if stratify else _draw(rows, keys(), wanted)
     held = rows.select(map(is_drawn, keys()), "held")
     if held.count == rows.count:
         raise InputError(
@@ -55,11 +73,29 @@ def hold_out(rows: RowSet, holdout: float, seed: int) -> tuple[RowSet, RowSet]:
     return rows.select((~is_drawn(block) for block in keys()), "kept"), held
 
 
-def _draw(rows: RowSet, keys: Iterable[Keys], wanted: int) -> Callable[[Keys], NDArray[np.bool_]]:
-    """In the order of the keys, take each group that still fits, or else the smallest one.
+def _draw_by_stratum(rows: RowSet, keys: Callable[[], Iterator[Keys]], wanted: int) -> _IsDrawn:
+    """Draw each stratum's share. A key that is drawn in one stratum is drawn in all."""
+    sizes: Counter[int] = Counter()
+    for block in rows.strata():
+        sizes.update(block.tolist())
 
-    Return a function that tells which keys were taken.
-    """
+    def keys_in(stratum: int) -> Iterator[Keys]:
+        blocks = (own[strata == stratum] for own, strata in zip(keys(), rows.strata(), strict=True))
+        return filter(len, blocks)
+
+    found = [np.empty(0, np.uint64)]
+    for stratum, share in zip(sizes, apportion(wanted, list(sizes.values())), strict=True):
+        is_drawn = _draw(rows, keys_in(stratum), share)
+        own = [block[is_drawn(block)] for block in keys_in(stratum)]
+        # Where every group is too large, taking one could leave a label with no rows to train on.
+        found += own if sum(map(len, own)) <= share else []
+    if not len(drawn := np.unique(np.concatenate(found))):
+        return _draw(rows, keys(), wanted)
+    return lambda keys: np.searchsorted(drawn, keys, "right") > np.searchsorted(drawn, keys)
+
+
+def _draw(rows: RowSet, keys: Iterable[Keys], wanted: int) -> _IsDrawn:
+    """In the order of the keys, take each group that still fits, or else the smallest one."""
     spans: list[tuple[int, int]] = []
     smallest = (rows.count + 1, 0)
     for block in grouping.merge_groups(grouping.row_groups(keys), rows.count, rows.path.parent):

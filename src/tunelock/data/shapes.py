@@ -34,7 +34,7 @@ class Normaliser:
         self._method = method
         self._is_eval = is_eval
         self._section = section
-        self._unused = UnusedColumns(method, self.columns.given, section, warn, is_eval=is_eval)
+        self.unused = UnusedColumns(method, self.columns.given, section, warn, is_eval=is_eval)
         self._shape = {
             "sft": _supervised,
             "dpo": self._preference,
@@ -52,7 +52,7 @@ class Normaliser:
         self.layout = layout = self.columns.layout(tuple(row))
         shaped = self._normalise(row, layout)
         if self._method != "script":
-            self._unused.check(row, shaped, layout, self.used)
+            self.unused.check(row, shaped, layout, self.used)
         elif shaped is not row and not self.columns.given and "messages" in shaped:
             return shaped | labels_and_weights(row, layout)
         return shaped

@@ -6,7 +6,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -57,21 +57,29 @@ class LocatedSource:
 
     source: DataSource
     places: list[_Files | HubDataset]
+    folder: Path
+    """The folder that the source's paths start from."""
+    parts: "list[LocatedSource]" = field(default_factory=list)
+    """The sources that this one mixes. It then has no places of its own."""
+    code: dict[str, str] = field(default_factory=dict)
+    """The hash of each `map` file with all that it uses, for a caller that caches the rows."""
 
     @property
     def fingerprint(self) -> Any:
         """A JSON value that changes whenever the rows could, wherever the project lies."""
-        return {
-            "options": self.source.model_dump(mode="json", exclude={"path"}, exclude_none=True),
-            "places": [place.fingerprint for place in self.places],
-        }
+        options = self.source.model_dump(
+            mode="json", exclude={"path", "sources"}, exclude_none=True
+        )
+        places = [each.fingerprint for each in self.parts or self.places]
+        return {"options": options, "places": places, **self.code}
 
     @property
     def local_paths(self) -> list[Path]:
         """The data files on this machine."""
         return [
             file.location
-            for place in self.places
+            for part in self.parts or [self]
+            for place in part.places
             if isinstance(place, _Files)
             for file in place.files
             if isinstance(file.location, Path)
@@ -93,6 +101,8 @@ class LocatedSource:
 
 def locate(source: DataSource, base: Path, pin: Pin) -> LocatedSource:
     """Find a source's files. A Hub dataset that is already pinned needs no network."""
+    if not source.path:
+        return LocatedSource(source, [], base, [locate(part, base, pin) for part in source.parts])
     places: list[_Files | HubDataset] = []
     for path in source.path:
         if path.startswith("hf://"):
@@ -112,7 +122,7 @@ def locate(source: DataSource, base: Path, pin: Pin) -> LocatedSource:
                 f"declares configs, and '{path}' is neither.",
                 "Remove `config`.",
             )
-    return LocatedSource(source, places)
+    return LocatedSource(source, places, base)
 
 
 def _find_locally(typed: str, base: Path, source: DataSource) -> _Files:

@@ -9,9 +9,9 @@ import numpy as np
 
 from tunelock.data.json_values import encode_row
 from tunelock.data.profile import Profile
-from tunelock.data.reader import MAX_LABEL_CHARACTERS, MAX_LABELS
+from tunelock.data.reader import MAX_LABEL_CHARACTERS
 from tunelock.data.records import BadRow, Row
-from tunelock.data.row_sets import RowSet, metadata_path
+from tunelock.data.row_sets import MAX_LABELS, RowSet, metadata_path
 from tunelock.errors import InputError
 from tunelock.words import counted
 

@@ -82,6 +82,8 @@ class UnusedColumns:
         self._section = section
         self._warn = warn
         self._is_eval = is_eval
+        self.filtered_by: set[str] = set()
+        """The folded columns of the source's `where`, which has settled what they mean."""
         self._first_labels: dict[str, float] = {}
         self._first_beside_text: Row | None = None
 
@@ -129,7 +131,7 @@ class UnusedColumns:
                 raise self._lost_context(varying, layout, text_is_prompt=True)
 
     def _check_label(self, name: str, value: Any, shaped: Row, layout: Layout) -> None:
-        if _repeats_answer(value, shaped):
+        if fold(name) in self.filtered_by or _repeats_answer(value, shaped):
             return
         number = as_number(value)
         is_weight = _is_weight(name)
@@ -147,12 +149,12 @@ class UnusedColumns:
             marked = "a row not to train on" if is_weight else "an answer to avoid"
             raise BadRow(
                 f"{quoted(name)} is {quoted(value)}, which marks {marked}.",
-                f"Remove such rows, or {opt_out}.",
+                f"Remove such rows with `where`, or {opt_out}.",
             )
         raise UnclearColumn(
             f"{quoted(name)} differs between rows, but every row is trained on with the same "
             "weight.",
-            f"Keep only the rows to train on, or {opt_out}.",
+            f"Keep only the rows to train on with `where`, or {opt_out}.",
         )
 
     def _varying(self, row: Row, names: list[str]) -> list[str]:

@@ -121,7 +121,7 @@ def _own_rows(spec: Spec, settings: SuiteSettings, *, inherits: bool) -> Data | 
     if spec.data and inherits:
         shaping = () if settings.columns or settings.template else ("columns", "template")
         reading = spec.data.model_dump(include={"system", *shaping}) | reading
-    usual = spec.data.model_dump(include={"seed", "bad_rows"}) if spec.data else {}
+    usual = spec.data.model_dump(include={"seed", "bad_rows", "stratify"}) if spec.data else {}
     return Data.model_construct(train=settings.data, **usual, **reading)
 
 

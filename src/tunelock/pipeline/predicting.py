@@ -20,7 +20,7 @@ from tunelock.pipeline.asking import reply_of, token_limits
 from tunelock.pipeline.prompting import PromptedModel, find_prompted_model
 from tunelock.runs import events
 from tunelock.source.command_output import remember_output
-from tunelock.spec.data import Data, DataSource
+from tunelock.spec.data import Data, Mixture
 from tunelock.spec.problems import problems_of
 from tunelock.store.records import Record
 from tunelock.words import counted
@@ -59,9 +59,9 @@ def predict(
     """
     destination = Path(out).expanduser().absolute()
     try:
-        source = DataSource(path=[os.fspath(file)], encoding=encoding, sheet=sheet)
+        source = Mixture(path=[os.fspath(file)], encoding=encoding, sheet=sheet)
     except ValidationError as error:
-        raise InputError(next(iter(problems_of(error, DataSource))).message) from None
+        raise InputError(next(iter(problems_of(error, Mixture))).message) from None
     located = locate(source, Path.cwd(), lambda _, find: find())
     _check_destination(destination, located.local_paths)
     found = find_prompted_model(os.fspath(model), target, checkpoint, budget)
@@ -78,9 +78,7 @@ def predict(
     return Predictions(run=found.run.id, file=str(destination), rows=len(rows), capped=capped)
 
 
-def _reading(
-    model: PromptedModel, source: DataSource, column: str | None, system: str | None
-) -> Data:
+def _reading(model: PromptedModel, source: Mixture, column: str | None, system: str | None) -> Data:
     """Return how rows become prompts: as the training's did, unless the caller says otherwise."""
     settings = model.setting("data", "system", *(() if column else ("columns", "template")))
     settings |= {"columns": {"prompt": column}} if column else {}

@@ -44,12 +44,14 @@ def of_entry(entry: Record, named: str, spec: Spec, bundle: Bundle) -> str | lis
 def of_rows(rows: Record) -> list[Finding]:
     profile = Profile.model_validate(rows["profile"])
     counts = ", ".join(f"{count:,} {role}" for role, count in profile.rows.items())
+    counts += " rows fit the method."
+    counts += "".join(f" From {each}." for role in profile.sources.values() for each in role)
     of_overlap = [text for overlap in profile.overlap.values() for text in overlap.warnings]
     findings = [
         Finding("data", "warning", text, "`tunelock data` shows more.")
         for text in profile.warnings
         if text not in of_overlap
-    ] or [Finding("data", "ok", f"{counts} rows fit the method.")]
+    ] or [Finding("data", "ok", counts)]
     overlaps = [
         Finding("overlap", "warning", text, "Take those rows out of the training data.")
         for text in of_overlap

@@ -18,6 +18,7 @@ from tunelock.publishing.portable import anonymized, base_name
 from tunelock.runs import formatting
 from tunelock.runs.exports import Export, score_table
 from tunelock.runs.references import ADAPTER_CONFIG
+from tunelock.spec.data import recorded_parts
 from tunelock.spec.publishing import LOCK
 from tunelock.store.records import Record
 from tunelock.words import counted, flattened, printable
@@ -63,7 +64,8 @@ def render_card(
 
 def _front_matter(lock: Lock, model: Record) -> Iterator[str]:
     method, library = lock.inputs["method"], _library(lock)
-    data = lock.spec.get("data", {}).get("train", {}).get("path", [])
+    parts = recorded_parts(lock.spec.get("data", {}).get("train", {}))
+    data = [path for part in parts for path in part.get("path", [])]
     datasets = sorted({found[1] for path in data if (found := _HUB_DATASET.match(path))})
     tags = ["tunelock", *([] if method == "script" else ["trl", method])]
     values = {
@@ -267,11 +269,12 @@ def _data(lock: Lock, trained: int | None) -> Iterator[str]:
 def _origin(data: Record, role: str) -> str:
     if not data.get(role):
         return "held out from the training data"
-    paths = data[role]["path"]
-    names = [p if p.startswith("hf://") else p.rstrip("/").rpartition("/")[2] for p in paths]
-    return ", ".join(
-        map(_code, names + [v for k in ("config", "split") if (v := data[role].get(k))])
-    )
+    names = []
+    for part in recorded_parts(data[role]):
+        paths = part["path"]
+        names += [p if p.startswith("hf://") else p.rstrip("/").rpartition("/")[2] for p in paths]
+        names += [part[key] for key in ("config", "split") if part.get(key)]
+    return ", ".join(map(_code, names))
 
 
 def _reproducing(lock: Lock) -> Iterator[str]:

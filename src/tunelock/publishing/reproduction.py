@@ -23,6 +23,7 @@ from tunelock.runs.staged import Staged
 from tunelock.runs.verdicts import suite_digests
 from tunelock.secret_detection import MASK
 from tunelock.source.bundle import Bundle
+from tunelock.spec.data import DataSource
 from tunelock.spec.evaluate import SuiteSettings
 from tunelock.spec.loading import Draft
 from tunelock.spec.publishing import LOCK, LOCK_SIGNATURE, hub_repo
@@ -196,7 +197,7 @@ class Reproduction:
         }
         for role in self.lock.data:
             source = getattr(spec.data, role, None)
-            named[f"data.{role}"] = source.path if source else []
+            named[f"data.{role}"] = _files_of(source)
         for name, given in spec.train.inputs.items():
             named[f"train.inputs.{name}"] = [given.path or ""]
         if spec.source and spec.source.path not in (None, "."):
@@ -208,7 +209,7 @@ class Reproduction:
         suites: dict[str, SuiteSettings] = {"evaluate": spec.evaluate}
         suites |= {f"evaluate.suites.{name}": it for name, it in spec.evaluate.suites.items()}
         for key, suite in suites.items():
-            named[f"{key}.data"] = suite.data.path if suite.data else []
+            named[f"{key}.data"] = _files_of(suite.data)
         if (spec.model or "").startswith("run:") and not _is_known(str(spec.model)[4:]):
             yield f"model: {spec.model}, which its own lock reproduces"
         for key, paths in named.items():
@@ -216,6 +217,11 @@ class Reproduction:
                 is_plain = not re.search(r"://|^run:|[*?\[~]", path)
                 if is_plain and not (folder / path).exists():
                     yield f"{key}: {path}"
+
+
+def _files_of(source: DataSource | None) -> list[str]:
+    parts = source.parts if source else []
+    return [path for part in parts for path in (*part.path, part.map_file) if path]
 
 
 def _is_known(run_id: str) -> bool:

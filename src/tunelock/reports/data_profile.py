@@ -39,6 +39,8 @@ def profile_lines(profile: Profile, tokens: TokenReport | None) -> list[tuple[st
     lines = [("Rows", by_role(profile.rows))]
     if profile.read != profile.rows:
         lines.append(("Read", by_role(profile.read)))
+    for role, sources in profile.sources.items():
+        lines += [("Source", f"{source} for {role}") for source in sources]
     if any(profile.dropped.values()):
         lines.append(("Dropped", by_role(profile.dropped)))
     if profile.columns:

@@ -71,6 +71,15 @@ def collect_imports(entries: Sequence[str], base: Path, *, exclude: Sequence[Pat
     return Bundle(files, left_out, [*sorted(notes), *refuse_secrets(files, [base])])
 
 
+def code_digest(entry: str, base: Path) -> str:
+    """Hash a Python file, the local modules that it imports, and the files that they name."""
+    files = {name: file.path for name, file in collect_imports([entry], base).files.items()}
+    for name, path in list(files.items()):
+        mentioned = _mentioned_files(_parse(path, name), str(path), base)
+        files |= {f"{name} {number}": base / file for number, file in enumerate(mentioned)}
+    return Bundle(hash_files(files), {}, []).digest
+
+
 def add_files(bundle: Bundle, files: Mapping[str, Path]) -> Bundle:
     """Return `bundle` with further files, given as `path in the bundle: local path`."""
     for path in files.values():

@@ -1,6 +1,7 @@
 """The `data` section."""
 
 import codecs
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -26,6 +27,23 @@ PARTS = (
 Format = Literal["jsonl", "json", "csv", "tsv", "text", "parquet", "arrow", "xlsx"]
 
 
+def _optional(default: Any = None, **limits: Any) -> Any:
+    """Declare a key that is dumped only when set, since stored keys hash whole sections."""
+    return Field(default, exclude_if=lambda value: value == default, **limits)
+
+
+def _wanted_values(value: Any) -> Any:
+    values = value if isinstance(value, list) else [value]
+    if not values:
+        raise ValueError("the list is empty, so no row could match; give a value")
+    if any(isinstance(each, dict | list) for each in values):
+        raise ValueError("give a value or a list of values; for any other test, use 'map'")
+    return [str(each).lower() if isinstance(each, bool) else each for each in values]
+
+
+Where = dict[Text, Annotated[list[Text | None], BeforeValidator(_wanted_values)]]
+
+
 class DataSource(Section):
     """Where one set of rows comes from."""
 
@@ -35,8 +53,14 @@ class DataSource(Section):
     """The configuration of a Hub dataset."""
     split: Text | None = None
     """The split of a Hub dataset or a folder, or the key of a JSON file's list of rows."""
+    where: Where | None = _optional()
+    """Keep the rows in which each of these columns has its value, or one of its list."""
+    map: Text | None = _optional()
+    """`file.py:function`, which gets each row and returns it changed, or None to leave it out."""
     limit: int | None = Field(None, ge=1)
     """Use a seeded sample of this many rows."""
+    weight: float | None = _optional(gt=0, allow_inf_nan=False)
+    """Among several sources, this one's share of the rows, relative to the others' weights."""
     format: Format | None = None
     """The files' format, when their names and contents do not tell."""
     encoding: Text | None = None
@@ -45,6 +69,22 @@ class DataSource(Section):
     """The character between the cells of a CSV file, when it is not found."""
     sheet: Text | None = None
     """The sheet of a workbook that holds several tables."""
+
+    @property
+    def parts(self) -> "list[DataSource]":
+        """The sources that have a `path`: this one, or those that it mixes."""
+        return [self]
+
+    @property
+    def map_file(self) -> str | None:
+        return self.map and self.map.rpartition(":")[0]
+
+    @field_validator("map")
+    @classmethod
+    def _names_a_function(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r".+\.py:\w+", name):
+            raise ValueError(f"{name!r} does not name a function; write it like clean.py:row")
+        return name
 
     @field_validator("path")
     @classmethod
@@ -76,8 +116,45 @@ class DataSource(Section):
         return delimiter
 
 
-def _long_form(value: Any) -> Any:
-    return {"path": value} if isinstance(value, list) else shorthand("path")(value)
+class Mixture(DataSource):
+    """Where one set of rows comes from: a `path`, or several `sources`."""
+
+    path: Texts = []
+    """A file, folder, glob, `s3://` URI or `hf://datasets/owner/name[@revision]`, or a list."""
+    sources: list[Annotated[DataSource, BeforeValidator(shorthand("path"))]] | None = _optional()
+    """Sources to mix, each with options of its own. A list of mappings stands for this."""
+
+    @property
+    def parts(self) -> list[DataSource]:
+        return self.sources or [self]
+
+    @model_validator(mode="after")
+    def _well_mixed(self) -> Self:
+        if not self.sources and not self.path:
+            raise ValueError("'path' is missing; name a file, folder, glob or URI")
+        own = self.model_dump(exclude_defaults=True, exclude={"sources", "limit"})
+        if self.sources and own:
+            raise ValueError(f"'{next(iter(own))}' belongs to one source; move it into each")
+        weights = [part.weight for part in self.parts]
+        if weights != [None] and len(weights) == 1:
+            raise ValueError("'weight' is a share among several sources; list two, or remove it")
+        if any(weights) and not all(weights):
+            raise ValueError("only some sources have a 'weight'; give each its share, or none")
+        return self
+
+
+def long_form(value: Any) -> Any:
+    """Expand a path, a list of paths or a list of sources to a mapping."""
+    value = {"path": value} if isinstance(value, list) else shorthand("path")(value)
+    paths = value.get("path") if isinstance(value, dict) else None
+    if isinstance(paths, list) and any(isinstance(path, dict) for path in paths):
+        return {**value, "path": [], "sources": paths}
+    return value
+
+
+def recorded_parts(source: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return `parts` for a source in a stored spec."""
+    return source.get("sources") or [source]
 
 
 def _known_parts(parts: dict[str, str]) -> dict[str, str]:
@@ -92,7 +169,7 @@ def _known_parts(parts: dict[str, str]) -> dict[str, str]:
     return parts
 
 
-Rows = Annotated[DataSource, BeforeValidator(_long_form)]
+Rows = Annotated[Mixture, BeforeValidator(long_form)]
 Columns = Annotated[dict[str, Text], AfterValidator(_known_parts)]
 Template = Annotated[Columns, BeforeValidator(shorthand("prompt"))]
 
@@ -114,10 +191,12 @@ class Data(Section):
     """Parts of a row built from `{column}` placeholders. A bare text is the prompt."""
     system: Text | None = None
     """A system prompt for rows that have none."""
-    teacher: Text | None = None
+    teacher: Text | None = _optional()
     """One of `endpoints`, which answers the rows that have no answer."""
+    stratify: bool = _optional(False)
+    """Keep each label's share of the rows in `limit`, `weight` and `holdout`."""
     seed: int = 0
-    """The seed of `limit` and `holdout`."""
+    """The seed of `limit`, `weight`, `holdout` and `map`."""
     bad_rows: Literal["refuse", "drop"] = "refuse"
     """Whether a bad row stops the run, or is dropped and counted."""
 

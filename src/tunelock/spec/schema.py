@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from pydantic_core import core_schema
 
-from tunelock.spec.data import PARTS
+from tunelock.spec.data import PARTS, long_form
 from tunelock.spec.fields import SpelledInt
 from tunelock.spec.root import Spec
 
@@ -100,10 +100,10 @@ class _WithShorthands(GenerateJsonSchema):
         if long == {"type": "string"}:
             return {"type": ["string", *kinds]}
         short: Schema = {"type": kinds}
-        if "items" in long:
+        if "items" in long and "boolean" not in kinds:
             short["allOf"] = [long["items"]]
         if "array" in kinds:
-            short["items"] = _TEXT
+            short["items"] = {"anyOf": [_TEXT, long]} if expand is long_form else _TEXT
         return {"anyOf": [long, short]}
 
     def model_schema(self, schema: core_schema.ModelSchema) -> Schema:

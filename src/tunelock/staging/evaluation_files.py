@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from tunelock.data.sources import locate
 from tunelock.evaluation.suites import suites_of
 from tunelock.runs.context import Context
 from tunelock.source.bundle import Bundle, BundleFile
 from tunelock.source.imports import bundle_path
 from tunelock.spec.root import Spec
+from tunelock.staging.rows import local_data_paths
 
 _PROGRAMS = (".py", ".sh", ".bash")
 
@@ -19,18 +19,17 @@ _PROGRAMS = (".py", ".sh", ".bash")
 def suite_files(context: Context) -> Iterator[Path]:
     """Yield the local paths of the suites' own rows and baselines."""
     for suite in suites_of(context.spec):
-        source = suite.data.train if suite.data else None
-        if source and (local := [path for path in source.path if "://" not in path]):
-            yield from map(context.path, local)
-            here = source.model_copy(update={"path": local})
-            yield from locate(here, context.folder, context.pin).local_paths
+        if suite.data:
+            yield from local_data_paths(suite.data.train, context)
         if suite.baseline.model != "base" and ":" not in suite.baseline.model:
             yield context.path(suite.baseline.model)
 
 
 def without_evaluation_code(bundle: Bundle, spec: Spec) -> Bundle:
-    """Drop `evaluate.entry` and the metrics' files, unless the training may use them too."""
-    files = (suite.metric_file or suite.task_file for suite in suites_of(spec))
+    """Drop `evaluate.entry` and the suites' own code, unless the training may use them too."""
+    suites = suites_of(spec)
+    files = [suite.metric_file or suite.task_file for suite in suites]
+    files += [part.map_file for suite in suites if suite.data for part in suite.data.train.parts]
     named = [bundle_path(file) for file in files if file]
     if entry := (spec.evaluate.entry or "").partition(":")[0]:
         named += [

@@ -1,13 +1,18 @@
 """The step that reads the data, normalises its rows and stores them."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tunelock.data.prepare import READER_VERSION, prepare
 from tunelock.data.sources import LocatedSource, locate
 from tunelock.evaluation.suites import suites_of
+from tunelock.runs.context import Context
 from tunelock.runs.scratch import scratch_folder
 from tunelock.runs.staged import StagedRows
+from tunelock.source.imports import code_digest
 from tunelock.spec.data import DataSource
 from tunelock.spec.root import Spec
 from tunelock.staging.step import Step
@@ -24,6 +29,23 @@ def data_sources(spec: Spec) -> dict[str, DataSource]:
     return {role: source for role in ROLES if (source := getattr(spec.data, role, None))}
 
 
+def locate_rows(source: DataSource, context: Context) -> LocatedSource:
+    """Find a source's files, and hash the code of its `map` too."""
+    files = [file for part in source.parts if (file := part.map_file)]
+    code = {f"map {file}": code_digest(file, context.folder) for file in files}
+    return replace(locate(source, context.folder, context.pin), code=code)
+
+
+def local_data_paths(source: DataSource, context: Context) -> Iterator[Path]:
+    """Yield a source's paths on this machine, and then the files that they match."""
+    parts = [(part, [path for path in part.path if "://" not in path]) for part in source.parts]
+    yield from (context.path(path) for _, local in parts for path in local)
+    for part, local in parts:
+        if local:
+            here = part.model_copy(update={"path": local})
+            yield from locate(here, context.folder, context.pin).local_paths
+
+
 class RowsStep(Step):
     name = "data"
     answer: "Teacher | None" = None
@@ -31,10 +53,8 @@ class RowsStep(Step):
 
     @cached_property
     def _located(self) -> dict[str, LocatedSource]:
-        return {
-            role: locate(source, self.context.folder, self.context.pin)
-            for role, source in data_sources(self.spec).items()
-        }
+        sources = data_sources(self.spec)
+        return {role: locate_rows(source, self.context) for role, source in sources.items()}
 
     @property
     def _is_judged(self) -> bool:
@@ -44,7 +64,7 @@ class RowsStep(Step):
         if self.spec.data is None:
             return None
         settings = self.spec.data.model_dump(
-            mode="json", exclude_defaults=True, exclude={role: {"path"} for role in ROLES}
+            mode="json", exclude_defaults=True, exclude={r: {"path", "sources"} for r in ROLES}
         )
         files = {role: located.fingerprint for role, located in self._located.items()}
         return [

@@ -10,7 +10,6 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from tunelock.data.sources import locate
 from tunelock.errors import InputError
 from tunelock.home import home_folder
 from tunelock.job.description import SOURCE_ARCHIVE
@@ -28,7 +27,7 @@ from tunelock.spec.source import Source
 from tunelock.staging.evaluation_files import suite_files, without_evaluation_code
 from tunelock.staging.image import declared_requirements
 from tunelock.staging.local_files import written_files
-from tunelock.staging.rows import data_sources
+from tunelock.staging.rows import data_sources, local_data_paths
 from tunelock.staging.step import Step
 from tunelock.store import Store
 from tunelock.store.records import Record
@@ -113,12 +112,8 @@ class SourceStep(Step):
         named = [self.spec.model, *(given.path or given.node for given in inputs)]
         named += [target.store for target in self.spec.targets.values()]
         for source in data_sources(self.spec).values():
-            local = [path for path in source.path if "://" not in path]
-            named += local
-            if local:
-                with self._leniently():
-                    here = source.model_copy(update={"path": local})
-                    yield from locate(here, context.folder, context.pin).local_paths
+            with self._leniently():
+                yield from local_data_paths(source, context)
         yield from (context.path(text) for text in named if text and "://" not in text)
 
     def _leniently(self) -> AbstractContextManager[None]:

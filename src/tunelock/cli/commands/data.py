@@ -22,7 +22,10 @@ def data(
     rows: Switch = False,
     eval: str | None = None,
     holdout: float | None = None,
+    where: Repeated = None,
+    map: str | None = None,
     limit: int | None = None,
+    stratify: Switch = False,
     seed: int = 0,
     columns: Repeated = None,
     template: Repeated = None,
@@ -52,8 +55,14 @@ def data(
         Held-out rows, to check for overlap with FILE.
     holdout
         A share (below 1) or a number of rows to hold out.
+    where
+        COLUMN=VALUE, to keep only such rows. Repeat it for further values or columns.
+    map
+        FILE.py:FUNCTION, which returns each row changed, or None to leave it out.
     limit
         Use a seeded sample of this many rows.
+    stratify
+        Keep each label's share of the rows in --limit and --holdout.
     seed
         The seed of --limit and --holdout.
     columns
@@ -92,10 +101,12 @@ def data(
         )
     reading = {"format": format, "encoding": encoding, "delimiter": delimiter}
     chosen = {"config": config, "split": split, "sheet": sheet, "limit": limit}
+    selected = {"where": _conditions(where or []) or None, "map": map}
     section = _validate(
-        train={"path": file, **reading, **chosen},
+        train={"path": file, **reading, **chosen, **selected},
         eval=eval and {"path": eval, **reading, "config": config if eval == file else None},
         holdout=holdout,
+        stratify=stratify,
         seed=seed,
         columns=_columns(columns or []),
         template=_templates(template or []),
@@ -154,6 +165,16 @@ def _columns(arguments: list[str]) -> dict[str, str]:
                 )
             columns[part.strip()] = column
     return columns
+
+
+def _conditions(arguments: list[str]) -> dict[str, list[str]]:
+    conditions: dict[str, list[str]] = {}
+    for argument in arguments:
+        column, equals, value = argument.partition("=")
+        if not (column and equals):
+            raise InputError(f"--where {argument!r} is not COLUMN=VALUE.", "Write it like lang=en.")
+        conditions.setdefault(column.strip(), []).append(value)
+    return conditions
 
 
 def _templates(arguments: list[str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from tunelock.data.prepare import READER_VERSION, prepare_held_out
-from tunelock.data.sources import LocatedSource, locate
+from tunelock.data.sources import LocatedSource
 from tunelock.errors import InputError
 from tunelock.evaluation.defaults import all_labels
 from tunelock.evaluation.items import read_items
@@ -32,6 +32,7 @@ from tunelock.source.entries import resolve_entry
 from tunelock.source.imports import collect_imports
 from tunelock.source.task_files import task_files
 from tunelock.staging.local_files import evaluation_files
+from tunelock.staging.rows import locate_rows
 from tunelock.staging.source import SourceStep, store_bundle
 from tunelock.staging.step import Step
 from tunelock.store import Store
@@ -148,7 +149,7 @@ class SuitesStep(Step):
     def _own_rows(self) -> dict[str, LocatedSource]:
         """Return the suites' own data that is not stored yet, by key."""
         return {
-            key: locate(suite.data.train, self.context.folder, self.context.pin)
+            key: locate_rows(suite.data.train, self.context)
             for suite in self._suites
             if suite.data and (key := self._rows_key(suite)) and not self._is_kept(key)
         }

@@ -18,6 +18,7 @@ from tunelock.runs.references import read_listing
 from tunelock.runs.run import Run
 from tunelock.runs.verdicts import applied_gates, has_current_verdict, suite_digests
 from tunelock.secret_detection import mask_settings
+from tunelock.spec.data import recorded_parts
 from tunelock.store.records import Record
 from tunelock.store.trees import read_manifest
 from tunelock.words import flattened
@@ -108,7 +109,8 @@ def _pins(run: Run, saved: Record) -> list[tuple[str, str, str]]:
         if reference:
             pins.append((kind, reference.get("name", ""), _pinned(reference)))
     for role, digest in staged.get("rows", {}).get("digests", {}).items():
-        given = ((spec.get("data") or {}).get(role) or {}).get("path", ["held out"])
+        sources = recorded_parts((spec.get("data") or {}).get(role) or {})
+        given = [path for each in sources for path in each.get("path", ["held out"])]
         pins.append((f"data.{role}", ", ".join(given), digest))
     for name, reference in staged.get("inputs", {}).get("references", {}).items():
         given = spec["train"]["inputs"][name]
