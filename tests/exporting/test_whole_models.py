@@ -11,9 +11,12 @@ from tests.support.direct import run_directly
 from tests.support.models import CHATML, build_tiny_model
 from tests.support.projects import Project
 from tunelock.cli.dispatch import dispatch
+from tunelock.exporting.delivery import deliver
 from tunelock.exporting.sagemaker import write_archive
 from tunelock.pipeline.advance import report_if_finished
 from tunelock.pipeline.loading import load_context
+from tunelock.runs.exports import Export
+from tunelock.store.trees import describe
 
 MARKER = ".tunelock-export"
 
@@ -47,6 +50,23 @@ def test_a_file_that_was_edited_or_is_of_another_model_stops_an_export(runs, tmp
     with pytest.raises(tunelock.InputError, match=name):
         tunelock.export(runs.second, to=tmp_path)
     assert files_in(tmp_path) == before
+
+
+def test_gguf_files_add_up_within_a_run_and_never_outlive_it(tmp_path):
+    def deliver_gguf(run, *names):
+        made = {name: tmp_path / name for name in (*names, "Modelfile")}
+        for name, file in made.items():
+            file.write_text(f"{run} {name} {names}")
+        export = Export(run=run, format="gguf", folder=str(tmp_path), files=describe(made).files)
+        deliver(export, run.partition("-")[0], tmp_path / "to")
+        return sorted(file.name for file in tmp_path.glob("to/*.gguf"))
+
+    deliver_gguf("a-1", "a-Q4.gguf")
+    assert deliver_gguf("a-1", "a-Q8.gguf") == ["a-Q4.gguf", "a-Q8.gguf"]
+    assert deliver_gguf("a-2", "a-Q8.gguf") == ["a-Q8.gguf"]
+    with pytest.raises(tunelock.InputError, match="Modelfile"):
+        deliver_gguf("b-1", "b-Q8.gguf")
+    assert (tmp_path / "to/a-Q8.gguf").read_text().startswith("a-2")
 
 
 def test_an_export_is_cached_while_its_files_are_whole(runs):

@@ -10,6 +10,7 @@ import pytest
 import tunelock
 from tests.support.direct import run_directly
 from tests.support.projects import Project
+from tests.support.sshd import HOST, sshd  # noqa: F401
 from tests.support.waiting import until
 from tunelock.cli.dispatch import dispatch
 from tunelock.data.prompts import read_prompts
@@ -131,3 +132,16 @@ def test_a_published_folder_is_asked_in_a_home_that_never_saw_its_run(trained, m
         file.read_text() for file in trained.root.glob("elsewhere/store/trees/*/files/*.jsonl")
     }
     assert sum("Say ok." in text and "Q: Is 7 fine?" in text for text in asked) == 1
+
+
+@pytest.mark.chaos
+def test_a_model_with_no_run_answers_on_a_target_of_the_users(project, tiny_model, sshd):  # noqa: F811
+    project.environment["TUNELOCK_HOME"] = str(project.root / "home")
+    targets = {"targets": {"box": {"backend": "ssh", "host": HOST}}}
+    project.write("../home/config.yaml", json.dumps(targets))
+    project.write("new.csv", "id,blurb\n1,Hi\n2,Bye\n")
+    flags = "--column", "blurb", "--max-new-tokens", 2, "--target", "box", "--out", "out.json"
+    project.cli("predict", tiny_model, "new.csv", *flags)
+    rows = json.loads((project.folder / "out.json").read_text())
+    assert [(row["blurb"], "answer" in row) for row in rows] == [("Hi", True), ("Bye", True)]
+    assert len(sshd.jobs()) == 1

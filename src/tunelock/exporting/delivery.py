@@ -18,6 +18,9 @@ from tunelock.words import listed
 # A loader would take one of these for a part of a merged model, or in its place.
 _MODEL_FILES = ("*.safetensors", "*.safetensors.index.json", "adapter_config.json")
 
+_Hashes = dict[str, list[str]]
+"""The files that an export wrote, each with the checksums that it may have."""
+
 
 def check_folder(folder: Path, project: Path) -> None:
     """Refuse a folder that an export cannot go to."""
@@ -30,39 +33,35 @@ def check_folder(folder: Path, project: Path) -> None:
         raise InputError(f"{nearest} is no folder that you can write to.", "Name another folder.")
 
 
-def deliver(export: Export, folder: Path) -> Export:
-    """Make `folder` hold an export's files, in place of the last export of that format."""
-    marker = _read_marker(folder)
-    earlier: dict[str, list[str]] = marker.get(export.format, {})
-    wanted = {name: file["sha256"] for name, file in export.files.items()}
-    patterns = _MODEL_FILES if export.format == "merged" else ()
-    names = {*wanted, *earlier, *(file.name for each in patterns for file in folder.glob(each))}
-    found = {name: _digest(folder / name) for name in names if os.path.lexists(folder / name)}
-    stale = [name for name, digest in found.items() if digest != wanted.get(name)]
-    if foreign := sorted(name for name in stale if found[name] not in earlier.get(name, [])):
-        raise InputError(
-            f"{folder} holds {listed(foreign, 5)}, which tunelock did not write as it is now, and "
-            "will neither overwrite nor mix with this model.",
-            "Move that, or name another folder.",
-        )
+def deliver(export: Export, name: str, folder: Path) -> Export:
+    """Make `folder` hold an export, in place of the last one of that format and spec's `name`."""
+    marker, entry = _read_marker(folder), f"{name} {export.format}"
+    last = marker.get(entry, {"run": None, "files": {}})
+    wanted = {file: about["sha256"] for file, about in export.files.items()}
+    # The same run's other quantizations are still true to their names.
+    made = {*wanted, *(Path(each.file).name for each in export.quantizations)}
+    adds = export.format == "gguf" and last["run"] == export.run
+    kept = {file: hashes for file, hashes in last["files"].items() if adds and file not in made}
+    replaced = {file: hashes for file, hashes in last["files"].items() if file not in kept}
+    stale = _stale_files(folder, wanted, replaced, _MODEL_FILES * (export.format == "merged"))
 
-    def mark(files: dict[str, list[str]]) -> None:
-        draft = folder / f"{MARKER}.partial"
-        draft.write_text(json.dumps({**marker, export.format: files}, indent=1))
+    def mark(run: str | None, files: _Hashes) -> None:
+        draft.write_text(json.dumps({**marker, entry: {"run": run, "files": kept | files}}))
         draft.replace(folder / MARKER)
 
+    draft = folder / f"{MARKER}.partial"
     folder.mkdir(parents=True, exist_ok=True)
     # Until the copy is whole, a file may be of either export.
-    mark({name: [*earlier.get(name, []), wanted.get(name, "")] for name in {*wanted, *earlier}})
+    mark(last["run"], replaced | {f: [*replaced.get(f, []), sha] for f, sha in wanted.items()})
     # A folder without config.json is no model to a loader, so that goes first and comes last.
-    for name in sorted(stale, key=lambda name: name != "config.json"):
-        (folder / name).unlink()
-    for name in sorted(wanted, key=lambda name: name == "config.json"):
-        if found.get(name) != wanted[name]:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(Path(export.folder, name), folder / f"{MARKER}.partial")
-            (folder / f"{MARKER}.partial").replace(folder / name)
-    mark({name: [digest] for name, digest in wanted.items()})
+    for file in sorted(stale, key=lambda file: file != "config.json"):
+        (folder / file).unlink()
+    for file in sorted(wanted, key=lambda file: file == "config.json"):
+        if not (folder / file).exists():
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(Path(export.folder, file), draft)
+            draft.replace(folder / file)
+    mark(export.run, {file: [sha] for file, sha in wanted.items()})
     moved = [
         each.model_copy(update={"file": str(folder / Path(each.file).name)})
         if each.passed
@@ -72,15 +71,32 @@ def deliver(export: Export, folder: Path) -> Export:
     return export.model_copy(update={"folder": str(folder), "quantizations": moved})
 
 
+def _stale_files(
+    folder: Path, wanted: dict[str, str], replaced: _Hashes, patterns: tuple[str, ...]
+) -> list[str]:
+    """Return the files that must go, or raise if one of them is not as an export wrote it."""
+    names = {*wanted, *replaced, *(file.name for each in patterns for file in folder.glob(each))}
+    found = {name: _digest(folder / name) for name in names if os.path.lexists(folder / name)}
+    stale = [name for name, digest in found.items() if digest != wanted.get(name)]
+    if foreign := sorted(name for name in stale if found[name] not in replaced.get(name, [])):
+        raise InputError(
+            f"{folder} holds {listed(foreign, 5)}, which was edited or is not of this spec's last "
+            "export. tunelock will neither overwrite it nor mix it with this model.",
+            "Move it, or name another folder.",
+        )
+    return stale
+
+
 def _digest(path: Path) -> str:
     return digest_file(path, hash_cache()) if path.is_file() else "no file"
 
 
 def _read_marker(folder: Path) -> Record:
-    """Return, for each format, the files that were written with the checksums they may have."""
-    with suppress(OSError, ValueError, TypeError, AttributeError, DamagedError):
-        marker: Record = json.loads((folder / MARKER).read_bytes())
-        for name in (name for files in marker.values() for name in files.keys()):  # noqa: SIM118
-            check_relative(name, MARKER)
+    """Return the `run` and the `files` of each export in a folder. A damaged marker lists none."""
+    with suppress(OSError, ValueError, TypeError, LookupError, AttributeError, DamagedError):
+        given = json.loads((folder / MARKER).read_bytes()).items()
+        marker = {key: {"run": each["run"], "files": dict(each["files"])} for key, each in given}
+        for file in (file for each in marker.values() for file in each["files"]):
+            check_relative(file, MARKER)
         return marker
     return {}

@@ -76,7 +76,7 @@ class ExportStep(Step):
                 export = self._export(folder, files=step.make().files)
             # If no file has passed, the earlier export may still be in use, and stays.
             if self._to and export.passed:
-                export = delivery.deliver(export, self._to)
+                export = delivery.deliver(export, run.name, self._to)
         return export.model_dump(mode="json", exclude={"format"})
 
     def is_valid(self, value: Record) -> bool:
