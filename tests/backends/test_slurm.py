@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -111,7 +112,7 @@ def test_slurm_gets_every_option_and_shows_no_secret(project, on_slurm, monkeypa
     assert report.platform["slurm_job_id"] == job_id
 
 
-def test_a_plan_asks_slurm_and_submits_nothing(project, on_slurm):
+def test_a_plan_asks_slurm_and_submits_nothing(project, on_slurm, tmp_path, monkeypatch):
     def findings(**options):
         plan = tunelock.plan(retarget(project.stepper(), on_slurm, **options).spec)
         return {finding.check: (finding.state, finding.message) for finding in plan.checks}
@@ -128,6 +129,13 @@ def test_a_plan_asks_slurm_and_submits_nothing(project, on_slurm):
         assert (state, said in message) == ("failed", True), message
     assert findings(python="/no/python")["credentials"][0] == "failed"
     assert findings(environment={"PATH": "/nowhere"})["credentials"][0] == "could_not_check"
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".bash_profile").write_text(
+        'echo Welcome\nmodule() { [ "$2" = py ] || { echo "no module $2" >&2; return 1; }; }\n'
+    )
+    assert findings(modules="py", python=sys.executable)["credentials"][0] == "ok"
+    state, message = findings(modules="pie")["credentials"]
+    assert (state, "no module pie" in message) == ("failed", True)
     assert (on_slurm.queue(), on_slurm.home.exists()) == ([], False)
 
 
@@ -253,8 +261,14 @@ def test_a_price_turns_the_budget_into_slurms_time_limit(project, on_slurm):
     assert report.cost.spent > 0
 
 
-def test_a_job_of_no_run_is_a_stray_and_another_cluster_is_not_asked(project, on_slurm):
+def test_a_colleagues_job_a_stray_and_another_clusters_job_are_told_apart(project, on_slurm):
     attempt = started(project.stepper("hold@1")).latest()
+    place, their_home = attempt.claim.place, str(project.root / "their home")
+    colleague = backend_at({**place, "options": {**place["options"], "home": their_home}})
+    colleague.submit(attempt.job, {})
+    assert colleague.status(colleague.find(attempt.job.name)).state != "ended"
+    assert len(on_slurm.queue()) == 1
+
     stray = "gone-0123456789ab-1-01234567"
     for name in (stray, "a job of the user's own"):
         on_slurm.occupy("low", "--hold", f"--job-name={name}", "--wrap=true")
@@ -364,7 +378,10 @@ def test_a_night_on_offline_nodes_uses_what_was_staged(project, on_slurm, tmp_pa
 @pytest.mark.chaos
 def test_an_image_runs_through_apptainer(project, on_slurm, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(rig("apptainer/bin").resolve()), prepend=":")
-    for name, value in {"HOME": tmp_path, "MY_TOKEN": SECRET}.items():
+    # Without privileges, as a cluster's users run it.
+    variables = {"APPTAINER_NO_PRIVS": 1, "APPTAINER_CONFIGDIR": tmp_path / "apptainer"}
+    variables |= {"APPTAINER_CACHEDIR": tmp_path / "cache", "HOME": tmp_path, "MY_TOKEN": SECRET}
+    for name, value in variables.items():
         monkeypatch.setenv(name, str(value))
     wheels, storage = with_greeting(project, tmp_path), private_storage(tmp_path)
     options = {"offline": True, "mounts": str(wheels), "gpus": 1}

@@ -1,5 +1,6 @@
 """Submits and follows Slurm jobs, through the functions of `job/host/slurm.py` on a login node."""
 
+import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -8,15 +9,15 @@ from typing import Any, Self
 
 from tunelock.backends.base import Ending, JobStatus
 from tunelock.backends.expiry import AWS_SESSION, check_aws_keys
-from tunelock.backends.hosts import HostBackend
+from tunelock.backends.hosts import HostBackend, format_version
 from tunelock.backends.optional import CannotCheckError, run_account_checks
 from tunelock.backends.pricing import OF_THE_TARGET, Price
 from tunelock.backends.slurm.options import SlurmOptions
-from tunelock.backends.slurm.request import Request
+from tunelock.backends.slurm.request import Request, script_for
 from tunelock.errors import BusyError, ElsewhereError, InputError
 from tunelock.findings import Finding
 from tunelock.job.description import Job
-from tunelock.job.host import slurm
+from tunelock.job.host import node, slurm
 
 _OVERRUN_SECONDS = 300
 """How far past its limit a job may be billed: Slurm counts whole minutes, and kills late."""
@@ -96,10 +97,6 @@ class SlurmBackend(HostBackend):
         has_keys = is_inherited or AWS_SESSION in job.secrets
         return check_aws_keys(job, self.options.max_runtime) if has_keys else []
 
-    def check_packages(self, names: Iterable[str]) -> None:
-        if not self.options.modules:
-            super().check_packages(names)
-
     def check_account(self, job: Job) -> Iterable[Finding]:
         def answers() -> Finding:
             try:
@@ -111,8 +108,7 @@ class SlurmBackend(HostBackend):
                 kept = f"{said}, but it keeps each job's variables, secrets too, in its accounts."
                 return Finding("credentials", "warning", kept, "Log in there instead of 'secrets'.")
             if not job.image:
-                script = self._request(job).version_script()
-                said += f", and jobs get {self._ask(slurm.try_script, script)}"
+                said += f", and jobs get Python {format_version(self._python_for(job)['version'])}"
             return Finding("credentials", "ok", f"{said}.")
 
         def accepts() -> Finding:
@@ -128,6 +124,7 @@ class SlurmBackend(HostBackend):
 
     def submit(self, job: Job, secrets: Mapping[str, str]) -> None:
         self._require_cluster()
+        # A module may exist on compute nodes alone, so only `plan` loads any here.
         python = None if job.image or self.options.modules else self._python_for(job)
         request = self._request(job, python["path"] if python else None).to_json()
         self._send(slurm.submit, job, secrets, python, **request)
@@ -163,6 +160,13 @@ class SlurmBackend(HostBackend):
 
     def live_jobs(self) -> list[str]:
         return list(self._ask(slurm.live_jobs))
+
+    def _python(self, packages: list[str]) -> dict[str, Any]:
+        if not self.options.modules:
+            return super()._python(packages)
+        python = self.options.python or "python3"
+        script = script_for(self.options, [python, "-c", node.DESCRIBE_PYTHON, *packages])
+        return {"path": python, **json.loads(self._ask(slurm.try_script, script))}
 
     def _request(self, job: Job, python: str | None = None) -> Request:
         options = self.options

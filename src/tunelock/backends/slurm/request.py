@@ -21,7 +21,8 @@ trap ': > ended' EXIT
 trap : TERM"""
 # Slurm is asked for the limit, since the partition's default or `time-min` may have set it.
 _DESCRIBE_ALLOCATION = f"""\
-export {HOSTS_VARIABLE}=$(scontrol show hostnames | paste -sd, -)
+hosts=$(scontrol show hostnames) || exit 1
+export {HOSTS_VARIABLE}=$(paste -sd, - <<< "$hosts")
 read -r start end <<< "$(SLURM_TIME_FORMAT=%s squeue -h -j "$SLURM_JOB_ID" -o '%S %e')"
 [[ $end =~ ^[0-9]+$ ]] && export {START_VARIABLE}=$start {LIMIT_VARIABLE}=$((end - start))"""
 _WITH_RANK = f"""sh -c '{RANK_VARIABLE}=$SLURM_PROCID exec "$@"' sh"""
@@ -45,10 +46,6 @@ class Request:
             "script": self._batch_script(),
             "staging": self._staging_script() if self.options.offline else None,
         }
-
-    def version_script(self) -> str:
-        """Return a script that loads the modules, and prints the version of the jobs' Python."""
-        return _lines(self._shell(), *self._environment(), f"{_quote(self.python)} --version")
 
     def _sbatch(self) -> list[str]:
         options, given = self.options, self.options.sbatch
@@ -93,11 +90,11 @@ class Request:
             srun += [shlex.quote(f"--container-image={host}#{name.path}:{name.version}")]
             srun += [f"--container-mounts={mounts}", "--container-mount-home"]
         return _lines(
-            self._shell(),
+            _shell(self.options),
             f"cd {_quote(self._folder)} || exit 1",
             _MARK_START_AND_END,
+            *self._setup(),
             _DESCRIBE_ALLOCATION,
-            *self._environment(),
             *(["export HF_HUB_OFFLINE=1"] if self.options.offline else []),
             *self._pull_image(),
             " ".join([*srun, _WITH_RANK, *self._runner()]),
@@ -105,20 +102,12 @@ class Request:
 
     def _staging_script(self) -> str:
         runner = " ".join([*self._runner(), STAGE_FLAG])
-        return _lines(self._shell(), *self._environment(), *self._pull_image(), runner)
+        return _lines(_shell(self.options), *self._setup(), *self._pull_image(), runner)
 
-    def _shell(self) -> str:
-        """Return a script's first line. Only a login shell is sure to have `module`."""
-        return "#!/bin/bash -l" if self.options.modules else "#!/bin/bash"
-
-    def _environment(self) -> list[str]:
-        modules, variables = self.options.modules, self.options.environment
-        return [
-            *([f"module load {shlex.join(modules)} || exit 1"] if modules else []),
-            *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
-            # The host's packages are built for another Python than the image's.
-            *(["unset PYTHONHOME PYTHONPATH", "export PYTHONNOUSERSITE=1"] * bool(self.job.image)),
-        ]
+    def _setup(self) -> list[str]:
+        # The host's packages are built for another Python than the image's.
+        isolation = ["unset PYTHONHOME PYTHONPATH", "export PYTHONNOUSERSITE=1"]
+        return [*_environment(self.options), *(isolation if self.job.image else [])]
 
     def _pull_image(self) -> list[str]:
         """Return the line that converts the image to Apptainer's format, once for all jobs."""
@@ -155,6 +144,21 @@ class Request:
         """The runner's home. What it installs in one image suits no other."""
         image = self.job.image
         return self.options.home + (f"/images/{digest_value(image)[:16]}" if image else "")
+
+
+def script_for(options: SlurmOptions, command: list[str]) -> str:
+    """Return a script that runs a command with the modules and variables of a job."""
+    return _lines(_shell(options), *_environment(options), " ".join(map(_quote, command)))
+
+
+def _shell(options: SlurmOptions) -> str:
+    """Return a script's first line. Only a login shell is sure to have `module`."""
+    return "#!/bin/bash -l" if options.modules else "#!/bin/bash"
+
+
+def _environment(options: SlurmOptions) -> list[str]:
+    load = [f"module load {shlex.join(options.modules)} || exit 1"] if options.modules else []
+    return load + [f"export {k}={shlex.quote(v)}" for k, v in options.environment.items()]
 
 
 def _quote(word: str) -> str:

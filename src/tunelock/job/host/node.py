@@ -26,7 +26,7 @@ from tunelock.store.trees import get_files, require_manifest
 _PIP = "pip.whl"
 # A connection's own variables, such as a forwarded agent's socket, die with it.
 _NOT_INHERITED = ("SSH_", "TUNELOCK_", "PREFECT_")
-_DESCRIBE = """
+DESCRIBE_PYTHON = """
 import importlib.util, json, sys
 missing = [name for name in sys.argv[1:] if not importlib.util.find_spec(name)]
 print(json.dumps({"version": sys.version_info[:2], "missing": missing}))
@@ -61,7 +61,7 @@ def describe_python(
         raise InputError(f"There is no program {named}.", "Give the target's 'python' a full path.")
     python = str(Path(python).absolute())
     done = subprocess.run(
-        [python, "-c", _DESCRIBE, *packages],
+        [python, "-c", DESCRIBE_PYTHON, *packages],
         env=variables,
         cwd="/",
         stdin=subprocess.DEVNULL,

@@ -66,7 +66,10 @@ def try_script(script: str, environment: dict[str, str]) -> str:
     """Run a script as a job would, and return its last line. Raise `InputError` if it fails."""
     done = _execute(environment, _bash(script))
     if done.returncode:
-        raise InputError(_one_line(done.stdout + done.stderr))
+        raise InputError(
+            f"The jobs' Python does not start: {_one_line(done.stdout + done.stderr)}",
+            "Correct the target's 'modules' or 'python'.",
+        )
     return done.stdout.strip().rpartition("\n")[2]
 
 
