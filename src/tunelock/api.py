@@ -66,7 +66,10 @@ def submit(spec: SpecLike, **flags: Unpack[Flags]) -> "Handle":
     report = run(spec, wait=False, **flags)
     if report.run is None or report.status not in ("submitted", "succeeded", "gate_failed"):
         raise RunFailed(report)
-    return Handle(report.run)
+    handle = Handle(report.run)
+    if report.has_later_stage:
+        handle._later_stages = lambda: run(spec, **flags)
+    return handle
 
 
 class Handle:
@@ -75,6 +78,7 @@ class Handle:
     def __init__(self, run: str) -> None:
         self._run = resolve_run(run)
         self.id = self._run.id
+        self._later_stages: Callable[[], RunReport] | None = None
 
     def __repr__(self) -> str:
         return f"Handle({self.id!r})"
@@ -93,7 +97,8 @@ class Handle:
         from tunelock.flows.reconciling import finish_run
         from tunelock.flows.states import call_flow
 
-        return call_flow(lambda: finish_run(self._run, wait=True))
+        report = call_flow(lambda: finish_run(self._run, wait=True))
+        return self._later_stages() if self._later_stages and not report.exit_code else report
 
     async def await_report(self) -> RunReport:
         """Do what `wait` does, without blocking the event loop."""

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from tunelock.pipeline.advance import advance
+from tunelock.pipeline.advance import advance, run_stages
 from tunelock.pipeline.evaluating import standalone
 from tunelock.pipeline.loading import load_context
 from tunelock.pipeline.prepare import build_image, prefetch_data, stage_source
@@ -14,7 +14,7 @@ from tunelock.runs.report import RunFailed
 
 def run_directly(spec, overrides=None, **options):
     context = load_context(spec, Options(overrides=format_overrides(overrides), **options))
-    return advance(replace(context, retry_seconds=0))
+    return run_stages(context, lambda stage: advance(replace(stage, retry_seconds=0)))
 
 
 def stage_directly(context):

@@ -23,7 +23,7 @@ from tunelock.budget.shares import (
     shortest_limit,
     still_fits,
 )
-from tunelock.budget.spending import charge_of
+from tunelock.budget.spending import charge_of, stage_charges
 from tunelock.errors import BusyError, InputError, StoppedError
 from tunelock.evaluation.suites import suites_of
 from tunelock.job.description import Job
@@ -34,6 +34,7 @@ from tunelock.runs.context import Context
 from tunelock.runs.costs import dollars, format_price
 from tunelock.runs.endpoints import endpoint_of, evaluation_endpoints, reward_judge
 from tunelock.runs.run import Run
+from tunelock.runs.stages import other_stages
 from tunelock.spec.root import Target
 from tunelock.store import paths
 from tunelock.store.records import Record, peek_record, read_record, write_record
@@ -297,13 +298,22 @@ class Budget:
     @property
     def _ledger(self) -> Ledger:
         own = self._early_ledger or self._paths.ledger
-        return Ledger(self._context.store, paths.Sweep(self._sweep).ledger if self._sweep else own)
+        prefix = paths.Sweep(self._sweep).ledger if self._sweep else own
+        return Ledger(self._context.store, prefix, self._other_stages)
 
     @property
     def _precedes_calls(self) -> bool:
         """Whether the evaluation will call an endpoint that bills."""
         spec = self._context.spec
         return any(endpoint_of(spec, name).cost(1, 1) for name in evaluation_endpoints(spec))
+
+    @cached_property
+    def _other_stages(self) -> list[Charge]:
+        """What the other stages of the run's chain have cost. A sweep's ledger has them already."""
+        if self.limits is None or self._sweep:
+            return []
+        run = Run(self._context.store, self._job.run)
+        return stage_charges(other_stages(run, self._context.stage_links(run)))
 
     def _entry(self, job: Job, price: Price, place: Record) -> LedgerEntry:
         return LedgerEntry(

@@ -6,7 +6,7 @@ reads all the others. Of two that race, at least one sees the other, and backs o
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from secrets import token_hex
 from typing import Any, Self
@@ -109,7 +109,9 @@ class LedgerEntry:
 class Ledger:
     """The reservations of one run or one sweep, each a file below `prefix`."""
 
-    def __init__(self, store: Store, prefix: str) -> None:
+    def __init__(self, store: Store, prefix: str, carried: Sequence[Charge] = ()) -> None:
+        """`carried` is what the same budget has paid for elsewhere: the run's other stages."""
+        self._carried = carried
         self._store = store
         self._prefix = prefix
         self.tokens = f"{prefix}/{paths.TOKENS}"
@@ -151,7 +153,8 @@ class Ledger:
                 continue
             kept = charges if bill.seconds is not None else unsettled[entries[0].slot]
             kept.append(max((_charge(e, bill, hourly) for e in entries), key=_dollars))
-        return charges + [max(same_attempt, key=_dollars) for same_attempt in unsettled.values()]
+        charges += (max(same_attempt, key=_dollars) for same_attempt in unsettled.values())
+        return [*self._carried, *charges]
 
     def token_charges(self) -> list[Charge]:
         """Return what the calls to endpoints count for."""

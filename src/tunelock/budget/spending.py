@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from tunelock.budget.ledger import Ledger, bill_of
 from tunelock.budget.shares import Charge, spent
+from tunelock.errors import InputError
 from tunelock.runs.attempts import Attempts
 from tunelock.runs.costs import Spending
 from tunelock.runs.run import Run
@@ -28,6 +29,22 @@ def spending(runs: Sequence[Run], budget: float | None = None) -> Spending | Non
     sweep = last.sweep if last and len(runs) == 1 else None
     charges = in_parallel(lambda paid: charge_of(*paid), claims)
     return _summed([*charges, *calls], budget).model_copy(update={"sweep": sweep})
+
+
+def stage_charges(runs: Sequence[Run]) -> list[Charge]:
+    """Return what each of a chain's other runs counts for against its budget."""
+    charges = []
+    for run in runs:
+        if (cost := spending([run])) is None:
+            continue
+        if cost.spent is None or cost.reserved is None:
+            raise InputError(
+                f"The budget cannot be kept, since the cost of the stage {run.id} is not known.",
+                "Lift it with --set budget=null.",
+            )
+        # As an evaluation's, the charge has no share kept for an evaluation that is to come.
+        charges.append(Charge(run.id, cost.spent + cost.reserved, is_evaluation=True))
+    return charges
 
 
 def sweep_spending(store: Store, sweep: str) -> Spending | None:

@@ -177,4 +177,5 @@ def secrets_from_blocks(context: Context) -> AbstractContextManager[None]:
     """Load the spec's secrets that the environment lacks from Prefect's Secret blocks."""
     spec = context.spec
     notifying = spec.notify.secrets if spec.notify else ()
-    return secrets_in_flow({*spec.secrets, *notifying, *endpoint_secrets(spec)})
+    keys = (name for stage in context.stages for name in endpoint_secrets(stage.spec))
+    return secrets_in_flow({*spec.secrets, *notifying, *keys})

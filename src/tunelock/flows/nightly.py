@@ -20,12 +20,14 @@ from tunelock.flows.user_stages import Stages
 from tunelock.flows.view import emit_outcome
 from tunelock.job.masking import Masker
 from tunelock.orchestrator.secret_blocks import secrets_in_flow
+from tunelock.pipeline.advance import run_stages
 from tunelock.pipeline.loading import load_context
 from tunelock.pipeline.smoke import SmokeRun, complete_pages, record_failure
 from tunelock.pipeline.smoke_spec import KnownSpec, smoke_targets
 from tunelock.reports.notifications import notify_failed_night
 from tunelock.reports.smoke_history import NIGHT_FORMAT, SmokeResult
 from tunelock.runs import events
+from tunelock.runs.context import Context
 from tunelock.runs.options import Options
 from tunelock.runs.report import RunFailed, RunReport, error_fields, status_of
 
@@ -133,14 +135,17 @@ def _run_night(smoke_run: SmokeRun) -> RunReport:
         if isinstance(event, events.Registered):
             smoke_run.begin(event.run)
 
-    tonight = flow_context(
-        smoke_run.context, deadline=smoke_run.deadline(), review=smoke_run.review
-    )
-    with suppress(RunFailed), events.listening(note_run), tonight as (context, reporter):
-        Stages(context, reporter).evaluate()
+    def run_stage(stage: Context) -> RunReport:
+        tonight = flow_context(stage, deadline=ends_at, review=smoke_run.review)
+        with suppress(RunFailed), events.listening(note_run), tonight as (context, reporter):
+            Stages(context, reporter).evaluate()
+        return reporter.report
+
+    ends_at = smoke_run.deadline()
+    report = run_stages(smoke_run.context, run_stage)
     with suppress(TunelockError, OSError):
         smoke_run.prune()
-    return reporter.report
+    return report
 
 
 def _report_failure(known: KnownSpec, target: str, night: str, error: Exception) -> RunReport:

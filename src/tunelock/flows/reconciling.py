@@ -101,9 +101,10 @@ def _register_stores(specs: list[str], stores: list[str]) -> Iterator[tuple[str,
         remember_store(open_store(url if "://" in url else str(Path(url).expanduser().resolve())))
     for spec in specs:
         try:
-            whole = load_context(spec).spec
+            loaded = load_context(spec)
+            whole = loaded.spec
             nightly = whole.smoke.targets if whole.smoke and whole.smoke.enabled else []
-            for target in {whole.target, *nightly}:
+            for target in {*(stage.spec.target for stage in loaded.stages), *nightly}:
                 context = load_context(spec, Options(target))
                 context.remember_store()
                 yield context.target.backend, context.backend

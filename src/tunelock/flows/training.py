@@ -2,11 +2,13 @@
 
 from tunelock.flows.flow_context import flow_context
 from tunelock.flows.parameters import OverrideTexts, SpecText, Texts, masked_flow, name_of_spec
+from tunelock.flows.staged_training import run_as_subflows
 from tunelock.flows.states import to_flow_state
 from tunelock.pipeline.loading import load_context
 from tunelock.pipeline.prepare import require_training
 from tunelock.pipeline.results import StepResult
 from tunelock.pipeline.train import identify_run
+from tunelock.runs.context import Context
 from tunelock.runs.options import Options, format_budget
 from tunelock.runs.report import RunReport, StepName
 from tunelock.tasks.training import (
@@ -59,7 +61,13 @@ def train(
         target or None, changes, fresh, refresh, alongside, resume_from or None, until, wait,
         automatic, skip_checks,
     )  # fmt: skip
-    with flow_context(load_context(spec, options)) as (context, reporter):
+    context = load_context(spec, options)
+    return run_as_subflows(context, _run_steps) if context.chain else _run_steps(context)
+
+
+def _run_steps(loaded: Context) -> RunReport:
+    """Run the DAG of one training: a spec's only one, or one of its `stages`."""
+    with flow_context(loaded) as (context, reporter):
         require_training(context)
         image = build_image(context)
         if reporter.stops_after(image):

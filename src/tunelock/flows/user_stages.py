@@ -10,9 +10,11 @@ from tunelock.pipeline.loading import load_context
 from tunelock.pipeline.prepare import require_training
 from tunelock.pipeline.reporter import Reporter
 from tunelock.pipeline.results import Data, Output, Submitted
+from tunelock.pipeline.stages import first_stage, next_stage
 from tunelock.pipeline.train import identify_run
 from tunelock.runs.context import Context
 from tunelock.runs.options import Options, SpecLike, format_overrides
+from tunelock.runs.report import RunFailed
 from tunelock.runs.staged import Staged
 from tunelock.spec.loading import Overrides
 from tunelock.tasks import training as tasks
@@ -81,7 +83,16 @@ def stages(
     overrides: Overrides | None = None,
     fresh: bool = False,
 ) -> Iterator[Stages]:
-    """Run tunelock's tasks inside a flow of your own, with your own tasks between them."""
-    given = load_context(spec, Options(target, format_overrides(overrides), fresh))
+    """Run tunelock's tasks inside a flow of your own, with your own tasks between them.
+
+    Of a spec with `stages`, all but the last are run first.
+    """
+    given = first_stage(load_context(spec, Options(target, format_overrides(overrides), fresh)))
+    while not given.is_last_stage:
+        with flow_context(given, renames=False) as (context, reporter):
+            Stages(context, reporter).evaluate()
+        if (following := next_stage(given, reporter.report)) is None:
+            raise RunFailed(reporter.report)
+        given = following
     with flow_context(given, renames=False) as (context, reporter):
         yield Stages(context, reporter)

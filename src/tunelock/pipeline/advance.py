@@ -1,7 +1,9 @@
 """Runs the pipeline's steps without Prefect: for a sweep's runs, and for an unchanged re-run."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import TypeVar
 
 from tunelock.pipeline.evaluate import evaluate_model
 from tunelock.pipeline.export import export_model
@@ -10,11 +12,14 @@ from tunelock.pipeline.prepare import build_image, prefetch_data, require_traini
 from tunelock.pipeline.publish import publish_model
 from tunelock.pipeline.reporter import Reporter
 from tunelock.pipeline.results import TrainingRun
+from tunelock.pipeline.stages import first_stage, next_stage
 from tunelock.pipeline.train import download_output, identify_run, submit_training, wait_for_job
 from tunelock.runs import events
 from tunelock.runs.context import Context
 from tunelock.runs.report import RunFailed, RunReport
 from tunelock.runs.staged import Staged
+
+Outcome = TypeVar("Outcome", RunReport, RunReport | None)
 
 
 def advance(context: Context, staged: Staged | None = None) -> RunReport:
@@ -30,13 +35,43 @@ def advance(context: Context, staged: Staged | None = None) -> RunReport:
     return reporter.report
 
 
+def run_stages(context: Context, run: Callable[[Context], Outcome]) -> Outcome:
+    """Call `run` for each stage until one has not passed, and return the last report."""
+    stage = first_stage(context)
+    while True:
+        if chain := stage.chain:
+            place = f"{len(chain.earlier or ()) + 1} of {len(chain.stages)}"
+            events.note(f"Stage {place}: {stage.stage_name}")
+        report = run(_past_until(stage))
+        if report is None or (following := next_stage(stage, report)) is None:
+            return report
+        stage = following
+
+
 def report_if_finished(context: Context) -> RunReport | None:
     """Return the report if no step has work to do, or if a mistake in the input stops them all."""
+    heard: list[events.Event] = []
+    with events.listening(heard.append, alone=True):
+        report = run_stages(context, _report_if_finished)
+    for event in heard if report else ():
+        events.emit(event)
+    return report
+
+
+def _past_until(stage: Context) -> Context:
+    """Take `--until` off a finished stage, so that it stops the first one with work to do."""
+    if stage.is_last_stage or stage.options.until is None:
+        return stage
+    whole = replace(stage, options=replace(stage.options, until=None))
+    with events.listening(lambda _: None, alone=True):
+        return whole if _report_if_finished(whole) else stage
+
+
+def _report_if_finished(context: Context) -> RunReport | None:
     # An outage is for the flow to wait out, where it can be seen.
     context = replace(context, retry_seconds=0)
-    heard: list[events.Event] = []
     reporter = Reporter(context)
-    with events.listening(heard.append, alone=True), suppress(RunFailed), reporter:
+    with suppress(RunFailed), reporter:
         staged = prepare(context, reporter, cached_only=True)
         until = context.options.until
         if staged is None and (until is None or reporter.report.steps[until] == "pending"):
@@ -46,11 +81,7 @@ def report_if_finished(context: Context) -> RunReport | None:
             if not lookup(training, asks_platform=False).is_finished:
                 return None
             _train(reporter.track(training), reporter)
-    if reporter.report.status in ("failed", "unreachable"):
-        return None
-    for event in heard:
-        events.emit(event)
-    return reporter.report
+    return None if reporter.report.status in ("failed", "unreachable") else reporter.report
 
 
 def prepare(context: Context, reporter: Reporter, *, cached_only: bool = False) -> Staged | None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from tunelock.errors import InputError, suggest
 from tunelock.pipeline.spec_checks import check_spec
 from tunelock.runs import events
 from tunelock.runs.catalog import all_runs, find_run
-from tunelock.runs.context import Context, LockedRun
+from tunelock.runs.context import Chain, Context, LockedRun
 from tunelock.runs.keys import UNKEYED_SECTIONS
 from tunelock.runs.options import Options, SpecLike, format_spec
 from tunelock.runs.report import STEPS
@@ -23,7 +23,8 @@ from tunelock.secret_detection import mask_secrets
 from tunelock.spec.loading import Draft
 from tunelock.spec.overrides import parse_override
 from tunelock.spec.publishing import LOCK, LOCK_SIGNATURE
-from tunelock.spec.root import NAME, Target
+from tunelock.spec.root import NAME, Spec, Target
+from tunelock.spec.stages import raw_stages, split_stages
 from tunelock.spec.yaml import MAX_BYTES, parse_yaml
 
 
@@ -51,14 +52,24 @@ def load_context(reference: SpecLike, options: Options | None = None) -> Context
         draft.override(options.overrides)
         if options.target is not None:
             draft.override({"target": options.target}, "--target")
+            for stage in raw_stages(draft.values):
+                stage.pop("target", None)
         draft.add_user_config()
         spec = draft.validate(partial(check_spec, stored=stored))
+    if not spec.stages:
+        return _context(origin, spec, options)
+    specs = map(Spec.model_validate, split_stages(draft.values))
+    stages = tuple(_context(origin, each, options) for each in specs)
+    return replace(stages[-1], chain=Chain(spec, stages))
+
+
+def _context(origin: _Origin, spec: Spec, options: Options) -> Context:
     target = spec.targets.get(spec.target, Target())
     kind = backend_class(target.backend)
     return Context(
         origin.reference,
         spec,
-        draft.folder,
+        origin.draft.folder,
         options,
         backend=kind.configured(kind.Options.model_validate(target.options)),
         file=origin.file,

@@ -22,6 +22,7 @@ from tunelock.pipeline.results import (
     TrainingRun,
 )
 from tunelock.reports.html.file import write_page
+from tunelock.reports.stages import stage_reports
 from tunelock.runs import events
 from tunelock.runs.attempts import Attempt
 from tunelock.runs.cancel import interrupt
@@ -32,6 +33,7 @@ from tunelock.runs.logs import timeline
 from tunelock.runs.report import Interrupted, RunFailed, RunReport, StepName, status_of
 from tunelock.runs.run import ways_to_continue
 from tunelock.runs.scratch import staging_file_lock
+from tunelock.runs.stages import other_stages
 from tunelock.runs.verdicts import evaluation_settings
 from tunelock.store import paths
 from tunelock.store.records import write_record
@@ -230,7 +232,13 @@ class Reporter:
         # A sweep gives one cost for all, and few of its runs' pages would ever be opened.
         if self._context.options.sweep:
             return
-        report.cost = spending([tracked.run], tracked.context.spec.budget)
+        links = tracked.context.stage_links(tracked.run)
+        report.stages = [
+            stage.model_copy(update={"status": report.status}) if stage.run == report.run else stage
+            for stage in stage_reports(tracked.run, links)
+        ]
+        runs = [tracked.run, *other_stages(tracked.run, links)]
+        report.cost = spending(runs, tracked.context.spec.budget)
         if self._has_begun and report.status not in ("submitted", "busy"):
             page = write_page(tracked.run)
             report.report_file = str(page) if page else None

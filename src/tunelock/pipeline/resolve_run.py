@@ -57,6 +57,6 @@ def learn_stores(spec: str | Path) -> str:
     for target in {whole.target, *whole.targets}:
         with suppress(TunelockError):
             context = load_context(spec, Options(target))
-            if runs_in(context.store, whole.name):
+            if any(runs_in(context.store, stage.spec.name) for stage in context.stages):
                 context.remember_store()
     return whole.name

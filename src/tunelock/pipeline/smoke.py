@@ -36,20 +36,24 @@ class SmokeRun:
 
     def __init__(self, spec: str, target: str, night: str) -> None:
         """`night` sorts by time, and is the same in a retry."""
-        whole = load_context(spec, Options(target)).spec
+        loaded = load_context(spec, Options(target))
+        whole = loaded.spec
         self._known = KnownSpec(spec)
         self.settings = smoke = whole.smoke or Smoke()
         name = smoke_name(whole.name, target)
-        changed: dict[str, object] = {"name": name, f"train.env.{SMOKE_RUN_VARIABLE}": night}
+        changed: dict[str, object] = {"name": name}
         # A night's few steps must not replace the model that the spec has exported or published.
         changed["export"] = changed["publish"] = None
         # The job keeps to the cap by itself, should this flow die.
         changed["recovery.max_minutes"] = smoke.minutes
-        if whole.train.method != "script":
-            steps = whole.train.args.get("max_steps") or -1
-            changed["train.args.max_steps"] = (
-                steps if 0 < steps < smoke.max_steps else smoke.max_steps
-            )
+        for index, stage in enumerate(loaded.stages):
+            key, train = f"stages.{index}.train" if loaded.chain else "train", stage.spec.train
+            changed[f"{key}.env.{SMOKE_RUN_VARIABLE}"] = night
+            if train.method != "script":
+                steps = train.args.get("max_steps") or -1
+                changed[f"{key}.args.max_steps"] = (
+                    steps if 0 < steps < smoke.max_steps else smoke.max_steps
+                )
         overrides = [*format_overrides(changed), *smoke.overrides]
         self.context = load_context(spec, Options(target, overrides, refresh=True))
         self._name, self._target, self._night = name, target, night
@@ -91,6 +95,8 @@ class SmokeRun:
 
     def review(self, report: RunReport) -> list[str]:
         """Store tonight's result, and say how it differs from the nights before."""
+        if report.has_later_stage and not report.exit_code:
+            return []
         earlier = [night for night in self._other_nights() if night.night < self._night]
         tonight = self._history.completed(_ended(self._tonight, report), earlier)
         passes = [night for night in earlier if night.has_passed][-RECENT_NIGHTS:]
@@ -124,7 +130,8 @@ class SmokeRun:
 
         After a failure it reads the project again, whose files may have been mended.
         """
-        if not run.record:
+        # Only the spec leads on from an earlier stage.
+        if not run.record or run.name != self._name:
             return False
         if self._tonight.has_passed or run.may_be_live():
             return True

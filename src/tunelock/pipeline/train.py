@@ -8,6 +8,7 @@ from tunelock.pipeline.job_controller import Submission, controller_for
 from tunelock.pipeline.preflight import enforce_checks
 from tunelock.pipeline.publish import publishes
 from tunelock.pipeline.results import Output, Submitted, Trained, TrainingRun
+from tunelock.pipeline.stages import check_later_stages
 from tunelock.runs import events
 from tunelock.runs.attempts import Attempt
 from tunelock.runs.catalog import remember_last_run
@@ -25,17 +26,21 @@ def identify_run(context: Context, staged: Staged) -> TrainingRun:
 
 
 def _identify(context: Context, staged: Staged) -> TrainingRun:
+    assert not (context.chain and context.chain.earlier is None), "a stage needs its model first"
     registration = Registration(context, staged)
     context, staged = registration.context, registration.staged
 
     def admit() -> None:
-        if publishes(context):
+        # Those of a chain are the last stage's, and are checked before the first trains.
+        last = context if context.is_last_stage else context.stages[-1]
+        if publishes(last):
             from tunelock.publishing.publish import check_destination
 
-            check_destination(context)
+            check_destination(last)
         if not context.is_in_sweep:
-            check_exports(context, context.spec.export)
+            check_exports(last, last.spec.export)
         enforce_checks(context, staged)
+        check_later_stages(context)
         if not any(used_endpoints(context.spec)):
             registration.register()
             return

@@ -26,6 +26,8 @@ class Plan(BaseModel):
     run: str | None = None
     """The id that `run` would give, if all that its key covers could be read."""
     target: str
+    stage: str | None = None
+    """The stage's name, if this is one of `stages`."""
     steps: dict[str, PlannedStep] = {name: PlannedStep() for name in STEPS}
     previous: str | None = None
     """This name's last run, if the planned one is new."""
@@ -38,6 +40,9 @@ class Plan(BaseModel):
     """The calls that `run` would make, in their order."""
     request: dict[str, Any] | None = None
     """If asked for: what the platform would be sent, with secrets masked."""
+
+    stages: list["Plan"] = []
+    """Each stage's own plan. `checks` and `cost` are then those of all, and the rest the last's."""
 
     @property
     def failures(self) -> list[Finding]:

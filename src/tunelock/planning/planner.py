@@ -26,10 +26,12 @@ from tunelock.pipeline.lookup import RunState, lookup
 from tunelock.pipeline.prepare import require_training
 from tunelock.pipeline.resolve_run import resolve_run
 from tunelock.pipeline.results import TrainingRun
+from tunelock.pipeline.stages import stage_after, stand_in
 from tunelock.pipeline.train import identify_run
 from tunelock.planning import steps
 from tunelock.planning.plan import Plan, PlannedStep
 from tunelock.planning.preparation import Preparation
+from tunelock.planning.stages import after_stage, awaiting_steps, combined
 from tunelock.publishing.publish import check_destination
 from tunelock.runs.attempts import Attempt
 from tunelock.runs.catalog import NoSuchRunError, newest, runs_in
@@ -68,11 +70,34 @@ def make_plan(
 ) -> Plan:
     """Return the plan. `load_secrets` provides those that `run` would read from Secret blocks."""
     require_known(options.skip_checks)
-    checklist = Checklist(options.skip_checks)
     try:
         context = load_context(spec, options)
     except NoSuchRunError:
         context = load_context(resolve_run(format_spec(spec)).id, options)
+    if context.chain is None:
+        return _plan_run(context, load_secrets, with_request).plan
+    plans: list[Plan] = []
+    earlier: tuple[Run, ...] = ()
+    awaited: PlannedStep | None = None
+    for index in range(len(context.chain.stages)):
+        stage = stand_in(context.chain, index) if awaited else stage_after(context.chain, earlier)
+        planner = _plan_run(stage, load_secrets, with_request, awaited)
+        plans.append(planner.plan)
+        if planner.result is None or planner.has_failed_gate:
+            awaited = after_stage(planner.plan, has_failed_gate=planner.has_failed_gate)
+        else:
+            earlier = (*earlier, Run(stage.store, planner.result))
+    return combined(plans)
+
+
+def _plan_run(
+    context: Context,
+    load_secrets: Callable[[list[str]], AbstractContextManager[None]],
+    with_request: bool,
+    awaited: PlannedStep | None = None,
+) -> "_Planner":
+    """Plan one run. `awaited` is what its `submit` does if its model is still to be trained."""
+    checklist = Checklist(context.options.skip_checks)
     require_training(context)
     with (
         ExitStack() as secrets,
@@ -85,7 +110,9 @@ def make_plan(
             )
         except TunelockError as error:
             checklist.add_error("secrets", error)
-        return _Planner(_over_overlay(context, folder, checklist), checklist).make(with_request)
+        planner = _Planner(_over_overlay(context, folder, checklist), checklist, awaited)
+        planner.make(with_request)
+        return planner
 
 
 def _over_overlay(context: Context, folder: Path, checklist: Checklist) -> Context:
@@ -107,20 +134,29 @@ def _over_overlay(context: Context, folder: Path, checklist: Checklist) -> Conte
 
 
 class _Planner:
-    def __init__(self, context: Context, checklist: Checklist) -> None:
+    def __init__(self, context: Context, checklist: Checklist, awaited: PlannedStep | None) -> None:
         self._context = context
+        self._awaited = awaited
         self._checklist = checklist
         self._preparation = Preparation(context, checklist)
-        self._plan = Plan(target=context.spec.target)
+        self._plan = Plan(target=context.spec.target, stage=context.stage_name)
+        self.result: str | None = None
+        """The id of the run that has the trained model, if there is one."""
+        self.has_failed_gate = False
         self._evaluation_findings: list[Finding] = []
 
-    def make(self, with_request: bool) -> Plan:
+    @property
+    def plan(self) -> Plan:
+        return self._plan
+
+    def make(self, with_request: bool) -> None:
         plan, preparation = self._plan, self._preparation
         preparation.run()
         last = preparation.call(
             "store", lambda: newest(runs_in(self._context.store, self._context.spec.name))
         )
-        training, state = self._look_up(last) if preparation.is_keyed else (None, RunState(None))
+        is_known = preparation.is_keyed and not self._awaited
+        training, state = self._look_up(last) if is_known else (None, RunState(None))
         # As in `run`, only a job that is about to start is checked.
         trains = training is None or steps.will_submit(training.run, state.latest)
         if any(used_endpoints(self._context.spec)) and state.evaluation is PENDING:
@@ -139,7 +175,8 @@ class _Planner:
             plan.cost = with_calls(plan.cost, plan.endpoints)
         plan.checks = self._checklist.findings
         self._fill_steps(last, training, state)
-        return plan
+        if self._awaited and plan.passed:
+            plan.steps |= awaiting_steps(self._awaited, preparation.staged)
 
     def _look_up(self, last: Run | None) -> tuple[TrainingRun | None, RunState]:
         """Find the run that these inputs give, how far it is, and how it differs from `last`."""
@@ -152,6 +189,9 @@ class _Planner:
         state = call("attempts", lambda: lookup(training))
         if state is None:
             return None, RunState(None)
+        if state.latest and state.latest.state == "succeeded":
+            self.result = plan.run if training.run.record else training.registration.trained_as
+            self.has_failed_gate = not state.evaluation.value.get("passed", True)
         if steps.will_submit(training.run, state.latest):
             if last and not training.run.record:
                 planned = {

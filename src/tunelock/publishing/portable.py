@@ -21,7 +21,7 @@ _BUCKET = re.compile(r"\b(s3|gs|ssh)://\S+")
 _ACCOUNT = re.compile(r"(?<![\w.])\d{12}(?!\w|\.\d)")
 _PORTABLE_SECTIONS = ("name", "model", "data", "source", "image", "train", "evaluate", "recovery")
 _PATH_KEYS = (
-    *("model", "baseline", "metric", "entry", "data"),
+    *("model", "base", "baseline", "metric", "entry", "data"),
     *("path", "overlay", "packages", "dockerfile", "context"),
 )
 

@@ -38,6 +38,10 @@ def notify(context: Context, report: RunReport, flow_run: str) -> None:
     settings, name = context.spec.notify, context.spec.name
     if settings is None or report.is_pending or report.status in ("cancelled", "interrupted"):
         return
+    if report.has_later_stage and not report.exit_code:
+        return
+    # A chain is one pipeline, which fails and recovers as a whole.
+    name = context.chain.spec.name if context.chain else name
     outcome = [report.run, report.attempts, report.status, report.evaluation and report.error]
     outcome.append(None if report.attempts else flow_run)
     stores = []

@@ -18,6 +18,7 @@ from tunelock.home import home, home_folder
 from tunelock.runs import events
 from tunelock.runs.known_stores import KnownStore, remembered_stores
 from tunelock.runs.run import KEY_LENGTH, Run
+from tunelock.runs.stages import chain_name
 from tunelock.store import Store, paths
 
 _SHORTEST_KEY = 4
@@ -109,6 +110,10 @@ def find_run(reference: str) -> Run:
         if found := newest(exact):
             return found
     matches = [run for run in runs if reference and run.id.startswith(reference)]
+    if stage := newest(_stages_of(reference, matches)):
+        raise NoSuchRunError(
+            f"'{reference}' has not reached its last stage.", f"An earlier one is {stage.id}."
+        )
     if not matches and len(reference) >= _SHORTEST_KEY:
         matches = [run for run in runs if run.id[-KEY_LENGTH:].startswith(reference)]
     ids = sorted({run.id for run in matches})
@@ -126,6 +131,13 @@ def find_run(reference: str) -> Run:
 
 def find_live_run(reference: str) -> Run:
     """Return what `find_run` does, but prefer a run of that name or id that has not ended."""
+    with events.listening(lambda _: None, alone=True):
+        runs = list(all_runs(reference))
+    stages = _stages_of(reference, runs)
+    if any(run.name == reference for run in runs):
+        stages = [run for run in stages if run.may_be_live()]
+    if stage := max(stages, key=lambda run: (run.may_be_live(), run.created_at), default=None):
+        return stage
     found = find_run(reference)
     if found.may_be_live():
         return found
@@ -147,6 +159,12 @@ def find_live_run(reference: str) -> Run:
             f"{unreached[0]}"
         )
     return live[0] if live else found
+
+
+def _stages_of(name: str, runs: list[Run]) -> list[Run]:
+    """Return those runs that are a stage of the spec of this name, other than its last."""
+    alike = (run for run in runs if run.name != name and run.name.startswith(name[:40]))
+    return [run for run in alike if chain_name(run) == name]
 
 
 def remember_last_run(run: Run, spec: Path | None) -> None:

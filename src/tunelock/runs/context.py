@@ -14,6 +14,7 @@ from tunelock.runs.known_stores import remember_store
 from tunelock.runs.options import Options
 from tunelock.runs.run import Run
 from tunelock.runs.staged import Staged
+from tunelock.runs.stages import StageLink, stored_stages
 from tunelock.spec.root import Spec, Target
 from tunelock.store import Store, open_store, paths
 from tunelock.store.overlay import OverlayStore
@@ -49,6 +50,18 @@ class LockedRun(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class Chain:
+    """A spec's `stages`, and how far a command is in them."""
+
+    spec: Spec
+    """The spec as it is written."""
+    stages: tuple["Context", ...]
+    """Each stage as a spec of its own, still with the spec's `model`."""
+    earlier: tuple[Run, ...] | None = None
+    """The finished runs that the current stage builds on. None until it is given its model."""
+
+
+@dataclass(frozen=True, eq=False)
 class Context:
     """The settings that every step of a command gets. `load_context` makes one."""
 
@@ -66,6 +79,8 @@ class Context:
     """Set when an existing run was named in place of a spec."""
     lock: LockedRun | None = None
     """Set when a lock file was given in place of a spec."""
+    chain: Chain | None = None
+    """Set for a spec with `stages`. `spec` is then one stage: as loaded, the last."""
     keeps_budget: bool = False
     """Whether `spec.budget` is one that an earlier command gave the run."""
     overlay: OverlayStore | None = None
@@ -80,6 +95,34 @@ class Context:
     @property
     def target(self) -> Target:
         return self.spec.targets.get(self.spec.target, Target())
+
+    @property
+    def stages(self) -> tuple["Context", ...]:
+        """All stages of the spec. One without `stages` is its own only stage."""
+        return self.chain.stages if self.chain else (self,)
+
+    @property
+    def is_last_stage(self) -> bool:
+        """Whether no stage follows this one, as in a spec without stages."""
+        return self.spec.name == self.stages[-1].spec.name
+
+    @property
+    def stage_name(self) -> str | None:
+        if self.chain is None:
+            return None
+        names = [stage.spec.name for stage in self.chain.stages]
+        return self.chain.spec.stages[names.index(self.spec.name)].name
+
+    def stage_links(self, run: Run) -> list[StageLink]:
+        """Return the stages of the chain that `run` is in, with the runs that are known so far."""
+        if self.chain is None or self.chain.earlier is None:
+            return stored_stages(run) if self.run else []
+        names, runs = [stage.name for stage in self.chain.spec.stages], (*self.chain.earlier, run)
+        links = [*map(StageLink.to, names, runs), *map(StageLink, names[len(runs) :])]
+        # An earlier command may have gone further, and what it spent there still counts.
+        stored = stored_stages(run)
+        is_same = [link.name for link in stored] == names
+        return stored if is_same and stored[: len(runs)] == links[: len(runs)] else links
 
     @property
     def overrides_budget(self) -> bool:

@@ -21,6 +21,7 @@ from tunelock.runs.keys import process_count, run_inputs
 from tunelock.runs.run import KEY_LENGTH, Invocation, Run, newest_checkpoint
 from tunelock.runs.same_training import find_same_training, training_inputs
 from tunelock.runs.staged import Staged
+from tunelock.runs.stages import save_stages
 from tunelock.store import paths
 from tunelock.store.records import Record, create_record, read_record, write_record
 
@@ -94,6 +95,8 @@ class Registration:
         self.save_invocation()
         if "trained_as" in self._record:
             self._create_record()
+        if chain := self._context.chain:
+            save_stages(self.run, chain.spec.name, self._context.stage_links(self.run))
         if self._adoption:
             events.note(self._adoption)
             self._adoption = None
@@ -172,9 +175,12 @@ class Registration:
         context = self._context
         if context.states_budget:
             return context
-        saved = self.run.find_invocation()
+        # A new stage goes on with the budget of the stage before it.
+        runs = self.run, *((context.chain and context.chain.earlier) or ())[-1:]
+        run = next((run for run in runs if run.find_record()), self.run)
+        saved = run.find_invocation()
         budget = saved.spec.get("budget") if saved else None
-        if not budget or self._store.read(self.run.paths.sweep) is not None:
+        if not budget or run.store.read(run.paths.sweep) is not None:
             return context
         spec = context.spec.model_copy(update={"budget": budget})
         return replace(context, spec=spec, keeps_budget=True)

@@ -50,6 +50,23 @@ _EXIT_CODES = {
 }
 
 
+class StageReport(BaseModel):
+    """How far one of a spec's `stages` is."""
+
+    name: str
+    run: str | None = None
+    """None until the stage before it has passed."""
+    status: str = "pending"
+    evaluation: Verdict | None = None
+
+    @property
+    def outcome(self) -> str:
+        """The status in words, with the score."""
+        verdict, status = self.evaluation, self.status.replace("_", " ")
+        score = f", {verdict.metric} {verdict.format_score(verdict.candidate)}" if verdict else ""
+        return f"{status}{score}"
+
+
 class RunReport(BaseModel):
     """What one `run` command did. `tunelock run --json` prints the same fields."""
 
@@ -64,7 +81,9 @@ class RunReport(BaseModel):
     platform: dict[str, Any] = {}
     """What the platform says of the training job, such as its `link` and `billable_seconds`."""
     cost: Spending | None = None
-    """What its jobs were billed. None on a target that bills nothing."""
+    """What its jobs were billed, with those of its other stages. None if nothing bills."""
+    stages: list[StageReport] = []
+    """For a spec with `stages`: each of them. The other fields are of the one that is `run`."""
     report_file: str | None = None
     """The run's HTML report."""
     exports: list[Export] = []
@@ -100,6 +119,10 @@ class RunReport(BaseModel):
     def is_pending(self) -> bool:
         """Whether the command returned before the run had ended."""
         return self.status in ("prepared", "submitted", "busy")
+
+    @property
+    def has_later_stage(self) -> bool:
+        return bool(self.stages) and self.stages[-1].run != self.run
 
     def __str__(self) -> str:
         """Return what the command line prints."""
@@ -177,7 +200,11 @@ def result_lines(report: RunReport) -> Iterator[str]:
     # A run that was refused has no record, so its id would lead nowhere.
     if report.run is None or (report.status == "invalid" and not report.attempts):
         return
+    for stage in report.stages:
+        yield f"Stage {stage.name}: {f'{stage.run}, ' if stage.run else ''}{stage.outcome}"
     yield formatting.status_line(report.run, report.status, report.evaluation)
+    if report.has_later_stage and not report.exit_code and not report.stages[-1].run:
+        yield "This is not the last stage. Running the spec goes on with the others."
     if report.status == "submitted":
         yield f"Watch it with: tunelock logs -f {shlex.quote(report.run)}"
         command = "eval" if report.steps["submit"] == "skipped" else "run"

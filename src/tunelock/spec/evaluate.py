@@ -103,6 +103,8 @@ class Evaluate(SuiteSettings):
 
     suites: dict[str, SuiteSettings] = {}
     """Further suites by name, such as one that guards against forgetting."""
+    base: Text | None = None
+    """The model that `baseline: base` means. By default, the one that the training starts from."""
     batch_size: int | None = Field(None, ge=1)
     """The most answers that a GPU generates at once. By default 128, or as many as fit."""
     engine: Literal["transformers", "vllm"] = "transformers"

@@ -16,6 +16,7 @@ from tunelock.home import home
 from tunelock.spec.overrides import apply_override, parse_override
 from tunelock.spec.problems import Problem, problems_of
 from tunelock.spec.root import Spec
+from tunelock.spec.stages import STAGE_PREFIX, chain_problems, in_stage, raw_stages, split_stages
 from tunelock.spec.train import NEEDS_RUNNER, misplaced_keys
 from tunelock.spec.yaml import Document, Location, read_yaml
 
@@ -25,7 +26,7 @@ Check = Callable[[dict[str, Any], Path], Iterable[Problem]]
 
 _PATH_KEY = re.compile(
     r"model|requirements|data|(data\.(train|eval|validation)|source|train\.inputs\.[^.]+)(\.path)?"
-    r"|evaluate(\.suites\.[^.]+)?\.(data(\.path)?|baseline(\.model)?)"
+    r"|evaluate(\.suites\.[^.]+)?\.(data(\.path)?|base|baseline(\.model)?)"
 )
 
 
@@ -93,17 +94,33 @@ class Draft:
 
     def validate(self, check: Check | None = None) -> Spec:
         """Return the validated spec, or raise one error that lists every mistake."""
-        problems = [*self.problems, *_across_sections(self.values)]
-        spec = None
+        spec, found = self._check_stages(check) if raw_stages(self.values) else self._check(check)
+        if problems := list(dict.fromkeys([*self.problems, *found])):
+            raise InputError(self._format_problems(problems))
+        assert spec is not None
+        return spec
+
+    def _check(self, check: Check | None) -> tuple[Spec | None, list[Problem]]:
+        spec, problems = None, [*_across_sections(self.values)]
         try:
             spec = Spec.model_validate(self.values)
         except ValidationError as error:
             problems += map(self._with_own_keys, problems_of(error, Spec))
-        if check is not None:
-            problems += check(self.values, self.folder)
-        if spec is None or problems:
-            raise InputError(self._format_problems(problems))
-        return spec
+        return spec, [*problems, *(check(self.values, self.folder) if check else ())]
+
+    def _check_stages(self, check: Check | None) -> tuple[Spec | None, list[Problem]]:
+        """Check each stage as the ordinary spec that it stands for, and then what joins them."""
+        spec, problems = None, [*chain_problems(self.values)]
+        joined = {problem.at for problem in problems}
+        for index, values in enumerate(split_stages(self.values)):
+            _, found = Draft(values, self.folder, self.shown_as)._check(check)
+            problems += (in_stage(p, self.values, index) for p in found if p.at not in joined)
+        try:
+            spec = Spec.model_validate(self.values)
+        except ValidationError as error:
+            seen = {problem.at for problem in problems}
+            problems += (_in_chain(p) for p in problems_of(error, Spec) if p.at not in seen)
+        return spec, problems
 
     def _with_own_keys(self, problem: Problem) -> Problem:
         """Point an unknown key to the option of that name that the spec already sets."""
@@ -118,7 +135,7 @@ class Draft:
             return {
                 name: self._resolve_paths(f"{key}.{name}", item) for name, item in value.items()
             }
-        if not (isinstance(value, str) and _PATH_KEY.fullmatch(key)):
+        if not (isinstance(value, str) and _PATH_KEY.fullmatch(STAGE_PREFIX.sub("", key))):
             return value
         if not _exists(self.folder, value) and _exists(Path.cwd(), value):
             return str(Path.cwd() / value)
@@ -155,6 +172,12 @@ def _merged(key: str, shared: Any, own: Any) -> Any:
     # The user's key and price are for their server, and not for one that a spec names.
     is_elsewhere = key == "endpoints" and own.get("url", shared.get("url")) != shared.get("url")
     return own if is_elsewhere else shared | own
+
+
+def _in_chain(problem: Problem) -> Problem:
+    if problem.is_unknown_key and len(problem.at) == 3 and problem.at[-1] in Spec.model_fields:
+        return Problem(problem.at, "is not set for one stage. Move it to the top level.")
+    return problem
 
 
 def _exists(folder: Path, pattern: str) -> bool:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from tunelock.errors import InputError
+from tunelock.errors import InputError, suggest
+from tunelock.spec.stages import STAGE_PREFIX, raw_stages
 from tunelock.spec.yaml import Location, parse_yaml
 
 # Where a bare value stands for a mapping, the key that it stands under.
@@ -52,7 +53,7 @@ def apply_override(spec: dict[str, Any], key: str, value: Any) -> Location:
         dotted = ".".join(parts[: depth + 1])
         if depth == len(parts) - 1:
             parent[slot] = _merged(current, copy.deepcopy(value), dotted)
-        elif isinstance(current, list) and parts[depth + 1].isdecimal():
+        elif isinstance(current, list) and (parts[depth + 1].isdecimal() or dotted == "stages"):
             parent = current
         else:
             parent[slot] = parent = _container(current, dotted, key)
@@ -64,6 +65,11 @@ def _slot(parent: Any, part: str, key: str) -> Any:
         return part
     if part.isdecimal() and int(part) < len(parent):
         return int(part)
+    if key.startswith(f"stages.{part}") and not part.isdecimal():
+        names = [str(stage.get("name")) for stage in raw_stages({"stages": parent})]
+        if part not in names:
+            raise InputError(f"--set {key}: there is no stage '{part}'.", suggest(part, names))
+        return names.index(part)
     raise InputError(
         f"--set {key}: '{part}' is not a position in a list of {len(parent)}.",
         "Count from 0, or set the whole list.",
@@ -80,6 +86,7 @@ def _container(current: Any, dotted: str, key: str) -> Any:
 
 
 def _expanded(value: Any, dotted: str) -> Any:
+    dotted = STAGE_PREFIX.sub("", dotted)
     if isinstance(value, str) or (isinstance(value, list) and _LIST_SHORTHANDS.fullmatch(dotted)):
         for pattern, key in _SHORTHANDS.items():
             if re.fullmatch(pattern, dotted):

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from tunelock.errors import InputError
 from tunelock.spec.data import Data
 from tunelock.spec.root import Spec
+from tunelock.spec.stages import split_stages
 from tunelock.spec.train import Method, Train
 from tunelock.spec.yaml import MAX_BYTES, read_yaml
 
@@ -30,6 +31,7 @@ def looks_like_spec(path: Path) -> bool:
         return False
     if not isinstance(value, dict) or "name" not in value or value.keys() - Spec.model_fields:
         return False
+    value = next(split_stages(value), value)
     train = value.get("train") or {}
     if not isinstance(train, dict) or train.keys() - Train.model_fields:
         return False

@@ -14,6 +14,7 @@ from tunelock.spec.fields import Section, Text, as_json, one_or_many, shorthand
 from tunelock.spec.image import STOCK, Image, ImageField
 from tunelock.spec.publishing import PublishSection
 from tunelock.spec.source import Source
+from tunelock.spec.stages import Stage
 from tunelock.spec.train import Train, check_variable_name
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
@@ -100,6 +101,8 @@ class Spec(Section):
     """OpenAI-compatible models by name: for a teacher, a baseline or a judge."""
     train: Train = Train()
     evaluate: Evaluate = Evaluate()
+    stages: list[Stage] = Field([], min_length=1)
+    """In place of `data` and `train`: trainings of which each starts from the one before."""
     recovery: Recovery = Recovery()
     download: Download = Download()
     backup: Annotated[Backup, BeforeValidator(shorthand("hub"))] | None = None

@@ -18,7 +18,7 @@ from tunelock.runs.references import (
     refer_to_files,
     refer_to_objects,
 )
-from tunelock.runs.run import output_folder
+from tunelock.runs.run import Run, output_folder
 from tunelock.runs.staged import StagedModel
 from tunelock.spec.source import Pin
 from tunelock.staging.step import Step
@@ -64,7 +64,7 @@ def find_model(text: str, folder: Path, pin: Pin, *, is_base: bool = False) -> M
     """Return the model that a Hub id, a folder, a bucket's URI or `run:ID` means."""
     path = folder / Path(text).expanduser()
     if text.startswith("run:"):
-        return _from_run(text.removeprefix("run:"))
+        return _from_run(find_model_run(text.removeprefix("run:")))
     if "://" in text:
         model = Model({**refer_to_objects(text), "name": text})
     elif path.exists() or text.startswith((".", "/", "~")) or not _HUB_ID.fullmatch(text):
@@ -115,8 +115,7 @@ def tokenizer_folder(model: str, base: Path) -> Path:
     return small_files(found.origin, found.reference)
 
 
-def _from_run(reference: str) -> Model:
-    run = find_model_run(reference)
+def _from_run(run: Run) -> Model:
     attempt = run.training.latest()
     if attempt is None or attempt.state != "succeeded":
         raise InputError(
@@ -166,6 +165,9 @@ class ModelStep(Step):
     def _model(self) -> Model | None:
         if self.spec.model is None:
             return None
+        if (chain := self.context.chain) and chain.earlier:
+            # Another target's store may have other weights under the same id.
+            return _from_run(chain.earlier[-1])
         return find_model(self.spec.model, self.context.folder, self.context.pin)
 
     def inputs(self) -> object:

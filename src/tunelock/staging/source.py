@@ -24,7 +24,11 @@ from tunelock.source.imports import add_files, bundle_path, collect_imports
 from tunelock.source.secret_scan import refuse_secrets
 from tunelock.spec.image import STOCK
 from tunelock.spec.source import Source
-from tunelock.staging.evaluation_files import suite_files, without_evaluation_code
+from tunelock.staging.evaluation_files import (
+    suite_files,
+    without_evaluation_code,
+    without_other_stages_code,
+)
 from tunelock.staging.image import declared_requirements
 from tunelock.staging.local_files import written_files
 from tunelock.staging.rows import data_sources, local_data_paths
@@ -41,6 +45,8 @@ class SourceStep(Step):
     def bundle(self) -> Bundle:
         """The files that the training job gets."""
         bundle, locked = without_evaluation_code(self.whole_bundle, self.spec), self.context.lock
+        if chain := self.context.chain:
+            bundle = without_other_stages_code(bundle, self.spec, (s.spec for s in chain.stages))
         # What else lies in the folder by now is no part of a run that is being reproduced.
         return locked.own_files(bundle) if locked else bundle
 
@@ -64,6 +70,10 @@ class SourceStep(Step):
     def _collect(self, *, whole_packages: bool = False) -> Bundle:
         context, train = self.context, self.spec.train
         exclude = list(self._named_elsewhere())
+        for stage in context.chain.stages if context.chain else ():
+            # Editing another stage's rows must not retrain this one. It reports its own mistakes.
+            with suppress(InputError):
+                exclude += SourceStep(replace(stage, overlay=context.overlay))._named_elsewhere()
         if self.spec.source is not None or train.entry is not None:
             source = self.spec.source or Source()
             given = [train.args, train.extra_args, train.env, train.setup]

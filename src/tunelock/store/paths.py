@@ -141,6 +141,11 @@ class Run:
         return f"{self.prefix}/sweep.json"
 
     @property
+    def stages(self) -> str:
+        """The record of the chain that the run is a stage of."""
+        return f"{self.prefix}/stages.json"
+
+    @property
     def waiters(self) -> str:
         """A marker for each command that waits for budget. `cancel` deletes it to end the wait."""
         return f"{self.prefix}/waiting"

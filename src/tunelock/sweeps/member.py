@@ -12,6 +12,7 @@ from tunelock.errors import InputError, LoginError, OverBudgetError, TransientEr
 from tunelock.pipeline.advance import advance, prepare
 from tunelock.pipeline.job_controller import lost_login
 from tunelock.pipeline.reporter import Reporter
+from tunelock.pipeline.stages import first_stage, later_stages, next_stage, staged_stand_in
 from tunelock.runs import events
 from tunelock.runs.attempts import Attempt, Attempts
 from tunelock.runs.context import Context
@@ -21,6 +22,7 @@ from tunelock.runs.registration import Registration
 from tunelock.runs.report import Interrupted, RunFailed, RunReport, error_fields, split_error
 from tunelock.runs.run import Run
 from tunelock.runs.same_training import training_inputs
+from tunelock.runs.staged import Staged
 from tunelock.store.records import Record
 from tunelock.sweeps.points import Point
 
@@ -29,12 +31,14 @@ _SHUTDOWN_SECONDS = 600
 
 class Member:
     run: Run
-    training: Record
-    """The inputs that can change its weights."""
+    training: list[Record]
+    """The inputs that can change its weights, for each stage."""
 
     def __init__(self, point: Point, context: Context) -> None:
         self.point = point
-        self.context = context
+        self.loaded = context
+        self.context = first_stage(context)
+        """The stage that it is at."""
         self.report = RunReport()
         self._unreachable_since: float | None = None
         self._underway: tuple[Attempts, int] | None = None
@@ -60,11 +64,16 @@ class Member:
     @property
     def awaited_work(self) -> str:
         """The prefix of the run's training, or of its evaluation once that has a job."""
-        return self._polled_work or self.run.paths.prefix
+        return self._polled_work or self.run.training.work
 
     @property
     def phase(self) -> str:
         """The run's state, as the sweep's progress line shows it."""
+        stage = self.context.stage_name
+        return f"{stage}: {self._phase}" if stage else self._phase
+
+    @property
+    def _phase(self) -> str:
         report = self.report
         if report.status == "busy":
             return f"waiting. {report.error}"
@@ -79,15 +88,38 @@ class Member:
         """Stage the run's inputs once, so that an edit during the sweep changes none of them."""
         try:
             with Reporter(self.context) as reporter:
-                self._staged = prepare(self.context, reporter)
-                assert self._staged is not None, "a sweep has no --until"
-                self.run = Registration(self.context, self._staged).run
-                self.training = training_inputs(run_inputs(self.context.spec, self._staged))
+                stages = [(self.context, self._identify(self.context, reporter))]
+                for later in later_stages(self.context):
+                    with staged_stand_in(later) as prepared:
+                        stages.append(prepared)
+                self.training = [training_inputs(run_inputs(c.spec, each)) for c, each in stages]
         except RunFailed as failure:
             cause = failure.__cause__
             kinds = (kind for kind in (TransientError, OverBudgetError) if isinstance(cause, kind))
             kind = next(kinds, InputError)
             raise kind(f"With {self.label}: {failure.message}", failure.hint) from failure
+
+    def _identify(self, stage: Context, reporter: Reporter) -> Staged:
+        staged = prepare(stage, reporter)
+        assert staged is not None, "a sweep has no --until"
+        self.run = Registration(stage, staged).run
+        self.context, self._staged = stage, staged
+        return staged
+
+    def _begin_next_stage(self) -> None:
+        """Go on to the next stage if this one has passed. It is advanced like a new run."""
+        if self.context.is_last_stage:
+            return
+        with suppress(RunFailed), Reporter(self.context) as reporter:
+            if (following := next_stage(self.context, self.report)) is None:
+                return
+            self._identify(following, reporter)
+        self.report = reporter.report if reporter.report.exit_code else RunReport()
+        self._underway = self._polled_work = None
+
+    def forgo_retry(self) -> None:
+        """Leave the run as it is if it has failed. Only a command's first submission retries."""
+        self._set_options(replace(self.context.options, automatic=True))
 
     def skip_checks(self, names: Collection[str]) -> None:
         options = self.context.options
@@ -114,13 +146,13 @@ class Member:
             cause, _ = split_error(self.report.error or "", self.report.hint)
             changes = {"status": "unreachable", **error_fields(lost_login(cause, self.run.id))}
             self.report = self.report.model_copy(update=changes)
+        is_claimed = self.report.status == "busy" and self.report.attempts
+        if is_claimed or self.report.steps["submit"] not in ("pending", "failed"):
+            self.forgo_retry()
+        self._begin_next_stage()
         is_unreachable = self.report.status == "unreachable"
         since = self._unreachable_since or time.monotonic()
         self._unreachable_since = since if is_unreachable else None
-        is_claimed = self.report.status == "busy" and self.report.attempts
-        if is_claimed or self.report.steps["submit"] not in ("pending", "failed"):
-            # Only the first submission retries a run that had failed. Later failures are final.
-            self._set_options(replace(self.context.options, automatic=True))
 
     def _on_event(self, event: events.Event) -> None:
         if isinstance(event, events.JobPolled):

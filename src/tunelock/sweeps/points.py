@@ -11,6 +11,7 @@ from tunelock.errors import InputError
 from tunelock.hashing import digest_value
 from tunelock.runs.keys import UNKEYED_SECTIONS
 from tunelock.runs.options import to_json
+from tunelock.spec.stages import STAGE_PREFIX
 
 MOST_POINTS = 1000
 
@@ -105,7 +106,7 @@ def _axis(text: str) -> _Axis:
     values = list(dict.fromkeys(value.strip() for value in _split(given)))
     if not (key and equals) or "" in values:
         raise InputError(f"{text!r} is not KEY=VALUES.", "Write it like train.lora.r=8,16,32.")
-    if key.partition(".")[0] in ("name", *UNKEYED_SECTIONS):
+    if STAGE_PREFIX.sub("", key).partition(".")[0] in ("name", *UNKEYED_SECTIONS):
         raise InputError(
             f"{key} does not change the training, so it cannot be swept.", "Use --set."
         )

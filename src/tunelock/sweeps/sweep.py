@@ -9,6 +9,7 @@ from dataclasses import replace
 from tunelock.budget.spending import sweep_spending
 from tunelock.checks.checklist import ACCOUNT
 from tunelock.errors import InputError, TunelockError
+from tunelock.evaluation.suites import suites_of
 from tunelock.hashing import digest_value
 from tunelock.pipeline.loading import load_context
 from tunelock.reports.comparison import compare_runs
@@ -22,8 +23,9 @@ from tunelock.runs.run import Run
 from tunelock.runs.sweep_size import count_settings, record_member
 from tunelock.secret_detection import mask_settings
 from tunelock.spec.overrides import apply_override
+from tunelock.spec.root import Spec
 from tunelock.store import paths
-from tunelock.store.records import create_record
+from tunelock.store.records import Record, create_record
 from tunelock.sweeps.early_failures import EarlyFailures
 from tunelock.sweeps.member import Member
 from tunelock.sweeps.points import Point
@@ -51,22 +53,23 @@ class Sweep:
             raise InputError(
                 f"'{spec}' is not a spec, and only a spec can be swept.", "Name its file."
             )
-        self.width = parallel or (
-            _PARALLEL if first.backend.is_paid or first.backend.is_cluster else 1
-        )
+        _check_stages(first)
+        self._backends = [stage.backend for stage in first.stages]
+        has_room = all(backend.is_paid or backend.is_cluster for backend in self._backends)
+        self.width = parallel or (_PARALLEL if has_room else 1)
         self.id = _sweep_id(first, points[0])
         width = min(self.width, len(points))
         shared = replace(options, wait=False, alongside=True, sweep=self.id, sweep_width=width)
-        self._members = [Member(p, _point_context(first.reference, p, shared)) for p in points]
-        for member in self._members:
-            # The target cannot be swept, so its role and prices are looked up once.
-            member.context = replace(member.context, backend=first.backend)
+        contexts = (_point_context(first.reference, point, shared) for point in points)
+        self._members = [*map(Member, points, map(self._with_shared_backends, contexts))]
+        self._submitted: set[str] = set()
         self._active: list[Member] = []
         self._ended: list[Member] = []
         self._failures = EarlyFailures()
         self._size = 1
         self._warned: set[str] = set()
-        self._is_prepared = self._is_account_checked = False
+        self._is_prepared = False
+        self._checked_targets: set[str] = set()
 
     @property
     def active_runs(self) -> list[Run]:
@@ -93,7 +96,7 @@ class Sweep:
         for member in self._members:
             first = by_run.setdefault(digest_value(member.training), member)
             # `1e-4` and `0.0001` are one setting.
-            if first.context.spec != member.context.spec:
+            if _written(first.loaded) != _written(member.loaded):
                 raise InputError(
                     f"{first.label} and {member.label} train the same model, so there is nothing "
                     "to sweep.",
@@ -122,7 +125,9 @@ class Sweep:
         `on_tick` is called before each advance and every few seconds, and may raise to end it all.
         """
         # Jobs that an earlier command has left running come first, and count against the width.
-        self._active = [member for member in self._members if member.has_job()]
+        # Of the points that share a stage, the first stands for all.
+        running = {member.run.id: member for member in self._members[::-1] if member.has_job()}
+        self._active = list(running.values())[::-1]
         waiting = deque(member for member in self._members if member not in self._active)
         due = dict.fromkeys(self._members, 0.0)
         while self._active or (waiting and not self._failures.stops_launching):
@@ -162,9 +167,7 @@ class Sweep:
         members = self._members if self._is_prepared else []
         report = SweepReport(sweep=self.id, runs=[_to_swept_run(member) for member in members])
         with suppress(TunelockError):
-            # Make new `Run` objects, because `member.run.record` has cached an empty result.
-            runs = (Run(member.run.store, member.run.id) for member in members)
-            started = [run for run in runs if run.record]
+            started = [m.run for m in members if m.context.is_last_stage and m.run.record]
             report.cost = sweep_spending(self.context.store, self.id)
             report.comparison = compare_runs(started) if started else None
         return report.with_status(has_stopped_early=self._failures.stops_launching)
@@ -172,9 +175,17 @@ class Sweep:
     @property
     def _pause(self) -> float:
         """The seconds between polls of one job. Part of a platform's rate limit is left free."""
-        backend = self.context.backend
+        backend = max(self._backends, key=lambda each: each.poll_seconds)
         per_poll = min(backend.sweep_poll_seconds, backend.poll_seconds) * backend.is_paid
         return max(backend.poll_seconds, per_poll * len(self._active), _QUICKEST_POLL_SECONDS)
+
+    def _with_shared_backends(self, context: Context) -> Context:
+        """No target can be swept, so each one's role and prices are looked up once."""
+        if context.chain is None:
+            return replace(context, backend=self._backends[0])
+        pairs = zip(context.chain.stages, self._backends, strict=True)
+        stages = tuple(replace(stage, backend=backend) for stage, backend in pairs)
+        return replace(context, chain=replace(context.chain, stages=stages))
 
     def _keep_baselines(self) -> None:
         """Give a continued sweep the baselines that it began with, in place of its own runs."""
@@ -184,7 +195,7 @@ class Sweep:
             }
             for member in self._members
         }
-        if not any(current.values()):
+        if self.context.chain or not any(current.values()):
             return
         path = paths.step_result("sweep-baselines", digest_value(sorted(current)))
         first = create_record(self.context.store, path, {"pins": current})["pins"]
@@ -202,14 +213,21 @@ class Sweep:
                 _warnings_of(member.prepare)
 
     def _advance(self, member: Member, advance: Callable[[Member], None]) -> None:
-        if not member.was_advanced:
+        run, target = member.run.id, member.context.spec.target
+        if not member.was_advanced and member.context.is_last_stage:
             record_member(member.run, self.id, _settings_digest(member), self._size)
-        if self._is_account_checked:
+        if run in self._submitted:
+            # Several points share a stage that no axis changes.
+            member.forgo_retry()
+        if target in self._checked_targets:
             # All runs share the account, and SageMaker's quotas alone take many pages to read.
             member.skip_checks(ACCOUNT)
         for text in _warnings_of(lambda: advance(member)):
             self._warn(text, member)
-        self._is_account_checked |= member.report.steps["submit"] == "ran"
+        if member.report.steps["submit"] == "ran":
+            self._checked_targets.add(target)
+        if member.report.attempts:
+            self._submitted.add(run)
         if member.is_over:
             self._active.remove(member)
             self._ended.append(member)
@@ -242,7 +260,7 @@ def _point_context(spec: str, point: Point, options: Options) -> Context:
 
 def _sweep_id(context: Context, point: Point) -> str:
     """Return a sweep's id. It names the budget, so it stays the same when values are added."""
-    fixed = context.spec.model_dump(mode="json", exclude_unset=True, exclude={*UNKEYED_SECTIONS})
+    fixed = _training_settings(context)
     keys = sorted(override.partition("=")[0] for override in point)
     for key in keys:
         apply_override(fixed, key, None)
@@ -251,10 +269,36 @@ def _sweep_id(context: Context, point: Point) -> str:
 
 def _settings_digest(member: Member) -> str:
     """Return a digest of a run's training settings, which stays the same when its files change."""
-    trained = member.context.spec.model_dump(
-        mode="json", exclude_unset=True, exclude={*UNKEYED_SECTIONS}
-    )
-    return digest_value(trained)[:32]
+    return digest_value(_training_settings(member.loaded))[:32]
+
+
+def _training_settings(context: Context) -> Record:
+    unkeyed = dict.fromkeys(UNKEYED_SECTIONS, True)
+    exclude: Record = {**unkeyed, "stages": {"__all__": unkeyed}}
+    return _written(context).model_dump(mode="json", exclude_unset=True, exclude=exclude)
+
+
+def _written(context: Context) -> Spec:
+    return context.chain.spec if context.chain else context.spec
+
+
+def _check_stages(context: Context) -> None:
+    """Refuse a chain whose sweep could not keep to one budget, or to one baseline."""
+    if context.chain is None:
+        return
+    if len({stage.store.url for stage in context.chain.stages}) > 1:
+        raise InputError(
+            "A sweep keeps its runs and its budget in one store, and these stages have several.",
+            "Give their targets the same 'store', or add --target.",
+        )
+    for stage in context.chain.stages:
+        for suite in suites_of(stage.spec):
+            if suite.baseline.model == f"run:{stage.spec.name}":
+                raise InputError(
+                    f"{suite.key}.baseline: while stages are swept, {suite.baseline.model} would "
+                    "come to mean the sweep's own runs.",
+                    "Name one run by its id.",
+                )
 
 
 def _to_swept_run(member: Member) -> SweptRun:

@@ -10,6 +10,7 @@ from tunelock.cli.output import show, show_status, showing_messages
 from tunelock.findings import Finding
 from tunelock.orchestrator.home_server import prepare_prefect
 from tunelock.orchestrator.secret_blocks import secrets_outside_flow
+from tunelock.runs.costs import dollars
 from tunelock.runs.options import options_of
 from tunelock.words import counted
 
@@ -98,7 +99,21 @@ def plan(
 
 
 def _lines(plan: planning.Plan) -> Iterator[str]:
-    yield f"{plan.run or 'This run'} on the target '{plan.target}'"
+    if not plan.stages:
+        yield from _run_lines(plan)
+        return
+    for stage in plan.stages:
+        yield from (*_run_lines(stage), "")
+    if cost := plan.cost:
+        most = "no limit" if cost.most is None else f"at most {dollars(cost.most)}"
+        yield f"Cost of all stages: {most} ({cost.bound})"
+    failed = ", ".join(str(stage.stage) for stage in plan.stages if not stage.passed)
+    yield f"Checks failed in: {failed}." if failed else "No check of any stage failed."
+
+
+def _run_lines(plan: planning.Plan) -> Iterator[str]:
+    run = f"Stage {plan.stage}: {plan.run or 'a new run'}" if plan.stage else plan.run
+    yield f"{run or 'This run'} on the target '{plan.target}'"
     if plan.previous:
         yield f"Compared with {plan.previous}, the last run of its name."
     yield ""

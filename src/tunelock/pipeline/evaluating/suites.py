@@ -22,7 +22,7 @@ from tunelock.runs.context import Context
 from tunelock.runs.endpoints import evaluation_endpoints, reward_identity
 from tunelock.runs.keys import picks_best_checkpoint, shipped_rows
 from tunelock.runs.named_runs import BASELINE_PIN, find_baseline_run, kept_baselines
-from tunelock.runs.references import is_available, keep_files, refer_to_files
+from tunelock.runs.references import identity, is_available, keep_files, refer_to_files
 from tunelock.runs.registration import Registration
 from tunelock.runs.run import Run
 from tunelock.runs.scratch import scratch_folder
@@ -31,7 +31,9 @@ from tunelock.source.bundle import Bundle
 from tunelock.source.entries import resolve_entry
 from tunelock.source.imports import collect_imports
 from tunelock.source.task_files import task_files
+from tunelock.spec.loading import section
 from tunelock.staging.local_files import evaluation_files
+from tunelock.staging.model import Model
 from tunelock.staging.rows import locate_rows
 from tunelock.staging.source import SourceStep, store_bundle
 from tunelock.staging.step import Step
@@ -81,6 +83,7 @@ class SuitesStep(Step):
             earlier,
             *filter(None, [self._entry_files, self._chooses_on_validation, self._endpoints()]),
             *self._benchmarks,
+            *filter(None, [self._base_key]),
         ]
 
     def compute(self) -> Record:
@@ -97,6 +100,8 @@ class SuitesStep(Step):
             for suite in self._suites:
                 if staged := self._stage(suite, kept, folder, result["warnings"]):
                     result["suites"][suite.name] = staged.to_json()
+        if self._named_base:
+            result["base"] = models.stage_model(self.context, self._named_base)
         result["held_out"] = self._rows.digests.get("eval")
         return {**result, **self._entry_files, "entry": kept.get(self._entry_key or "")}
 
@@ -104,6 +109,7 @@ class SuitesStep(Step):
         suites = staged_suites(value).values()
         needed = [*value["kept"].values(), *(suite.baseline.model or {} for suite in suites)]
         needed += [{"tree": suite.rows} for suite in suites if suite.benchmark]
+        needed.append(value.get("base", {}))
         return all(is_available(self.store, each) for each in needed)
 
     def _endpoints(self) -> str | None:
@@ -112,6 +118,21 @@ class SuitesStep(Step):
         called = [spec.endpoints[n].model_dump(exclude=unused) for n in evaluation_endpoints(spec)]
         found = [called, reward_identity(spec), self._rows.profile.get("taught", {}).get("eval")]
         return digest_value(found) if any(found) else None
+
+    @cached_property
+    def _named_base(self) -> Model | None:
+        """Return the model of `evaluate.base`. A run given by its id keeps the one that it has."""
+        run, text = self.context.run, self.spec.evaluate.base
+        if text is None:
+            return None
+        kept = self._staged.evaluation.get("base")
+        if run and kept and text == section(run.invocation().spec, "evaluate").get("base"):
+            return Model(kept)
+        return models.locate_model(self.context, text)
+
+    @property
+    def _base_key(self) -> Record | None:
+        return identity(self._named_base.whole_reference) if self._named_base else None
 
     @property
     def _reward_names(self) -> list[str]:
@@ -334,7 +355,7 @@ class SuitesStep(Step):
 
     def _earlier_rows(self, suite: Suite) -> list[tuple[Store, str]]:
         """Return the rows that other runs have trained the evaluated model or its baseline on."""
-        named = self.context.options.evaluated_model, self._baseline(suite)
+        named = self.context.options.evaluated_model, self._baseline(suite), self.spec.evaluate.base
         runs = [text.removeprefix("run:") for text in named if text and text.startswith("run:")]
         runs += models.run_behind(self.spec.model, self._base)
         return [] if suite.is_reported else list(models.training_rows(runs))

@@ -12,10 +12,12 @@ from tunelock.reports.curves import read_curves
 from tunelock.reports.html.suites import ShownSuite
 from tunelock.reports.smoke_chart import draw_nights
 from tunelock.reports.smoke_history import HEADINGS, nights_by_target, table_rows
+from tunelock.reports.stages import stage_reports
 from tunelock.reports.summary import detail
 from tunelock.runs import formatting
 from tunelock.runs.references import read_listing
 from tunelock.runs.run import Run
+from tunelock.runs.stages import other_stages, stored_stages
 from tunelock.runs.verdicts import applied_gates, has_current_verdict, suite_digests
 from tunelock.secret_detection import mask_settings
 from tunelock.spec.data import recorded_parts
@@ -29,7 +31,8 @@ def content(run: Run) -> dict[str, Any]:
     saved, summary = mask_settings(run.invocation().to_json()), detail(run)
     spec, staged = saved["spec"], saved["staged"]
     verdict = Verdict.model_validate(summary["evaluation"]) if summary["evaluation"] else None
-    gates, cost = applied_gates(run), spending([run], spec.get("budget"))
+    links, gates = stored_stages(run), applied_gates(run)
+    cost = spending([run, *other_stages(run, links)], spec.get("budget"))
     timelines = {
         "Attempt": summary["timeline"],
         "Evaluation attempt": summary["evaluation_timeline"],
@@ -66,6 +69,7 @@ def content(run: Run) -> dict[str, Any]:
         "source": read_listing(run.store, staged.get("source", {}).get("tree")),
         "outputs": _outputs(run, last),
         "timelines": timelines,
+        "stages": stage_reports(run, links),
         "nights": _nights(run, spec.get("target", "local")),
     }
 

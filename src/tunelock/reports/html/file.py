@@ -10,8 +10,10 @@ from tunelock.errors import InputError
 from tunelock.hashing import digest_value
 from tunelock.home import home_folder
 from tunelock.reports.smoke_history import History, night_of
+from tunelock.reports.stages import stage_reports
 from tunelock.runs import events
 from tunelock.runs.run import Run, page_file
+from tunelock.runs.stages import stored_stages
 from tunelock.source.command_output import remember_output
 
 _PAGE_FORMAT = 3
@@ -69,6 +71,7 @@ def _stamp(run: Run) -> str:
     if night := night_of(run):
         records += [History(run.store, run.name).path(night), run.paths.other_nights]
     contents = [(run.store.read(path) or b"").decode(errors="replace") for path in records]
+    contents += [stage.model_dump_json() for stage in stage_reports(run, stored_stages(run))]
     evaluations = run.store.children(run.paths.evaluations)
     return digest_value(
         [__version__, _PAGE_FORMAT, run.store.url, last.number, evaluations, contents]
