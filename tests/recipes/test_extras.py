@@ -111,15 +111,46 @@ def test_a_gpu_computes_in_bf16_and_resumes_to_nearly_the_same_weights(
 
 
 @pytest.mark.cuda
+@pytest.mark.parametrize("method", ["sft", "dpo"])
 @pytest.mark.parametrize(
-    "sharding", [{"fsdp": True}, {"deepspeed": {"zero_optimization": {"stage": 3}}}], ids=str
+    "weights", [{}, {"lora": {"r": 2}}, {"lora": {"r": 2}, "quantize": "4bit"}], ids=str
 )
-def test_two_gpus_shard_and_export_whole_weights(prepare, tiny_model, sharding):
+@pytest.mark.parametrize("sharding", ["fsdp", "zero3"])
+def test_two_gpus_shard_resume_and_export(prepare, tiny_model, sharding, weights, method):
     import torch
+    from safetensors.torch import load_file
 
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
-    job = prepare("sft", ROWS["sft"], args=ARGS | sharding)
-    result = job.run(processes=2)
-    assert result.returncode == 0, result.stderr
-    assert job.weights.keys() == weights_in(tiny_model).keys()
+    options = {
+        "args": ARGS | {"save_steps": 2, "per_device_train_batch_size": 2},
+        "sharding": sharding,
+        "merge": bool(weights),
+        "environment": {"TUNELOCK_GPUS": 2},
+        **weights,
+    }
+    whole = prepare(method, ROWS[method], **options)
+    resumed = prepare(method, ROWS[method], resume_from=whole.checkpoint(2), **options)
+    for job in (whole, resumed):
+        result = job.run(processes=2)
+        assert result.returncode == 0, result.stderr
+    assert not list(whole.checkpoint(2).glob("*.safetensors")), "only shards"
+    assert [record["step"] for record in resumed.progress("loss")] == [3, 4]
+    base, *exports = (
+        load_file(folder / "model.safetensors")
+        for folder in (tiny_model, whole.output, resumed.output)
+    )
+
+    def distance(one, other):
+        return sum((one[name] - other[name]).abs().sum() for name in base)
+
+    assert distance(*exports) < distance(base, exports[0]) / 10
+
+
+@pytest.mark.cuda
+def test_a_job_that_expects_one_more_gpu_fails(launch):
+    import torch
+
+    expected = {"TUNELOCK_GPUS": torch.cuda.device_count() + 1}
+    job = launch("sft", ROWS["sft"], environment=expected, exit_code=1)
+    assert "CUDA sees only" in job.error

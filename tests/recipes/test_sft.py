@@ -1,10 +1,13 @@
 import json
+import logging
+import warnings
 
 import pytest
 
 from tests.recipes.launches import ROWS, TOOLS, assistant, calling, user, weights_in
 from tests.support.models import build_tiny_model
 from tunelock.chat.loading import load_encoder
+from tunelock.job.diagnosis import diagnose
 
 IN_ORDER = {"train_sampling_strategy": "sequential", "num_train_epochs": 1}
 SHORT = {"max_steps": 3, "per_device_train_batch_size": 4, "learning_rate": 1e-2}
@@ -174,3 +177,24 @@ def test_a_mistake_ends_in_one_clear_line(launch, config, expected):
     job = launch("sft", ROWS["sft"], exit_code=2, **config)
     assert job.error.startswith("tunelock.errors.InputError: ")
     assert expected in job.error
+
+
+def test_a_job_without_its_gpus_does_not_train_on_the_cpu(launch, monkeypatch):
+    import torch
+
+    monkeypatch.setattr(torch.cuda, "init", lambda: None)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 7)
+    job = launch("sft", ROWS["sft"], environment={"TUNELOCK_GPUS": 8}, exit_code=1)
+    assert "needs 8 GPUs, and CUDA sees only 7" in job.error
+    assert diagnose(job.stderr, 1).cause == "hardware"
+    assert not job.batches
+
+
+def test_only_known_noise_is_kept_out_of_the_log(caplog, recwarn):
+    from tunelock.recipes.program import quiet
+
+    with quiet():
+        for text in ("The tokenizer has new PAD/BOS/EOS tokens", "Some weights were not saved"):
+            logging.getLogger("trl").warning(text)
+            warnings.warn(text, stacklevel=1)
+    assert caplog.messages == [str(w.message) for w in recwarn] == ["Some weights were not saved"]

@@ -10,6 +10,7 @@ from tunelock.chat.sequences import Rendered, Repair, Sequencer, require_context
 from tunelock.chat.spans import TurnFinder, shared_length
 from tunelock.chat.template import Message, Template, Tools
 from tunelock.errors import InputError
+from tunelock.hashing import digest_value
 
 IGNORED = -100
 # Enough of a prompt's last characters to find its last token.
@@ -94,6 +95,17 @@ class Encoder:
     def template(self) -> Template:
         """The template in use. It gains a place for tools or a system prompt as rows need one."""
         return self._turns.template
+
+    @property
+    def state(self) -> tuple[str, frozenset[Repair]]:
+        """All that encoding a row can change."""
+        return self.template.source, frozenset(self.repairs)
+
+    @property
+    def digest(self) -> str:
+        """A hash of the tokenizer and of the template as it stands."""
+        template = self.template
+        return digest_value([self._tokenizer.to_str(), template.source, template.special_tokens])
 
     @property
     def stop_ids(self) -> list[int]:

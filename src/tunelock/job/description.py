@@ -67,6 +67,10 @@ class Job:
     setup: list[str] = field(default_factory=list)
     workdir: str = "."
     processes: int = 1
+    gpus: int = 0
+    """How many GPUs a recipe must find on each node. Like the next, the claim fills it in."""
+    tokens_from: dict[str, Any] | None = None
+    """The `run` and `attempt` that has stored these rows as tokens."""
     seed: int = 0
 
     checkpoints: list[str] = field(default_factory=list)

@@ -22,6 +22,7 @@ from tunelock.job.artifacts.layout import Layout
 from tunelock.job.artifacts.mirror import HubBackup, Mirror
 from tunelock.job.artifacts.outputs import Outputs, is_log_or_settings
 from tunelock.job.artifacts.restore import Restorer
+from tunelock.job.artifacts.tokens import TokenCache
 from tunelock.job.artifacts.unfinished import UnfinishedFiles
 from tunelock.job.artifacts.written import format_names
 from tunelock.job.background import Background
@@ -165,6 +166,7 @@ class Runner:
         if job.is_recipe:
             # The reward `judge` keeps its replies and its spending in the store.
             environment.variables["TUNELOCK_STORE"] = self._store.url
+        self._cache_tokens()
         program = Program(job, workspace, environment, places, cluster)
         Supervisor(
             job,
@@ -179,6 +181,14 @@ class Runner:
             journal,
             self._stop,
         ).run()
+
+    def _cache_tokens(self) -> None:
+        """Download a recipe's tokenised rows if the store has them, and upload new ones."""
+        if self._job.is_recipe and self._job.is_training:
+            cache = TokenCache(self._store, self._job, self._workspace.tokens)
+            cache.restore()
+            if self._cluster.is_leader:
+                self._background.every(_MIRROR_POLL_SECONDS, cache.upload, is_vital=False)
 
     def _fetch(self) -> dict[str, str]:
         written = self._layout.written

@@ -56,6 +56,7 @@ class Workspace:
         """Checkpoints that are not resumed from."""
         self.setup_record = self.root / "setup-files.json"
         self.scratch = self.root / f"attempt-{job.attempt}"
+        self.tokens = self.scratch / "tokens"
         self.events = self.scratch / "events.jsonl"
 
     @property

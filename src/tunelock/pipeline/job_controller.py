@@ -32,7 +32,8 @@ from tunelock.runs.attempts import Attempt, Attempts
 from tunelock.runs.cancel import end_unsubmitted, write_stop_record
 from tunelock.runs.context import Context
 from tunelock.runs.finalize import adopt_artifacts, finalize_job, platform_facts
-from tunelock.runs.jobs import claimable_name, with_last_refresh
+from tunelock.runs.formatting import format_step_size
+from tunelock.runs.jobs import claimable_name, expected_gpus, with_last_refresh, with_stored_tokens
 from tunelock.runs.report import StepState
 from tunelock.runs.secrets import resolve_secrets
 from tunelock.runs.stored import Claim, JobResult
@@ -285,7 +286,9 @@ class JobController:
             attempt=number,
             store=self._store.url,
             runtime=_stage_runtime(self._store),
+            gpus=expected_gpus(self.job, backend),
         )
+        job = with_stored_tokens(job, self._store)
         place, origins = backend.place(), backend.origins()
         paid = (
             self._budget.reserve(job, backend, place) if self._budget else Reservation(job, {}, [])
@@ -302,6 +305,8 @@ class JobController:
         if stored == claim:
             for line in (*origins, *paid.notes):
                 self._notes.once(line)
+            if job.is_recipe and job.is_training:
+                self._notes.once(format_step_size(job))
         else:
             self._claimed.discard(job.name)
         # Under the same name our claim may have stood for a moment, and have been submitted.

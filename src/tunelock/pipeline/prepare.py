@@ -126,7 +126,7 @@ def require_training(context: Context) -> None:
 
 def check_processes(context: Context) -> None:
     """Refuse more processes than the target has GPUs."""
-    spec, wanted = context.spec, context.spec.train.processes
+    spec, wanted = context.spec, context.spec.train.wanted_processes
     if wanted == "auto" or wanted == 1:
         return
     gpus = context.backend.count_gpus(spec.train.env)
@@ -166,7 +166,8 @@ def _listing(context: Context, source: StagedSource, left_out: dict[str, str]) -
 def _check_target(context: Context) -> int:
     """Check that the target can run the spec, and return what `processes: auto` means there."""
     processes = auto_processes(context)
-    if context.spec.train.processes == "auto":
+    train = context.spec.train
+    if train.processes == "auto" and "processes" in train.model_fields_set:
         events.note(f"processes: auto means {processes} on this target.")
     check_processes(context)
     context.backend.check(draft_job(context, processes))

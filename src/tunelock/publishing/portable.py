@@ -45,7 +45,7 @@ def portable_spec(invocation: Invocation) -> Record:
     spec = {**_with_portable_paths(spec, project), "train": train}
     if "inputs" in train:
         train["inputs"] = _with_portable_paths(train["inputs"], project)
-    if train.get("processes") == "auto":
+    if train.get("processes") == "auto" or staged.auto_processes > 1:
         train["processes"] = staged.auto_processes
     model = staged.model.reference
     if "hub" in model:

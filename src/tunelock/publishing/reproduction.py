@@ -84,6 +84,9 @@ class Reproduction:
         values, folder = portable_sections(self.lock.spec), Path.cwd()
         if requirements := self.lock.inputs.get("requirements"):
             values["requirements"] = str(_write_requirements(requirements))
+        if self.lock.inputs.get("method") != "script":
+            # Left unset, a recipe would take all the GPUs that it finds here.
+            values["train"] = {"processes": 1, **values.get("train", {})}
         draft = Draft.from_values(values, folder, self.reference)
         if isinstance(self._destination, Folder) and not self._has_inputs:
             spec, beside = (

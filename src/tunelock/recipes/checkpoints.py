@@ -35,6 +35,10 @@ def folder_of(root: Path, step: int) -> Path:
     return root / f"checkpoint-{step}"
 
 
+def has_whole_weights(checkpoint: Path) -> bool:
+    return (checkpoint / DONE).exists() and any(checkpoint.glob("*.safetensors"))
+
+
 def finish(checkpoint: Path, saved_state: RecipeState) -> None:
     checkpoint.mkdir(parents=True, exist_ok=True)
     (checkpoint / _STATE_FILE).write_text(json.dumps(asdict(saved_state)))

@@ -7,14 +7,33 @@ from typing import Any
 
 import torch
 
+from tunelock.errors import TunelockError
+
 
 def find_device() -> str:
+    _require_gpus(int(os.environ.get("TUNELOCK_GPUS", "0")))
     if torch.cuda.is_available():
         return "cuda"
     # MPS cannot be shared among processes.
     if torch.backends.mps.is_available() and os.environ.get("WORLD_SIZE", "1") == "1":
         return "mps"
     return "cpu"
+
+
+def _require_gpus(count: int) -> None:
+    """Fail at once on a machine whose GPUs do not work, where its CPU would take days."""
+    if not count:
+        return
+    needs = f"The job needs {count} GPU{'s' * (count > 1)}"
+    try:
+        torch.cuda.init()
+    except (RuntimeError, AssertionError) as error:
+        raise TunelockError(
+            f"{needs}, and CUDA does not start: {str(error).rstrip('.')}.",
+            "To train on the CPU, set train.args.use_cpu.",
+        ) from None
+    if (found := torch.cuda.device_count()) < count:
+        raise TunelockError(f"{needs}, and CUDA sees only {found}.", "Check nvidia-smi.")
 
 
 def has_fast_bf16(device: str) -> bool:

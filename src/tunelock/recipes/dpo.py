@@ -31,7 +31,7 @@ def train(training: Training) -> None:
         return pair._asdict(), bool(limit and pair.length > limit)
 
     columns = {"prompt_ids": TOKENS, "chosen_ids": TOKENS, "rejected_ids": TOKENS}
-    training.run(Trainer, **training.datasets(columns, encode))
+    training.run(Trainer, **training.datasets(columns, encode, depends_on=(limit, keep_end)))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

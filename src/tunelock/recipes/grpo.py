@@ -27,7 +27,7 @@ def train(training: Training) -> None:
         prompt_ids = training.encoder.prompt(row["prompt"], row.get("tools"))
         return {"prompt_ids": prompt_ids, "row": json.dumps(row)}, False
 
-    datasets = training.datasets(COLUMNS, encode)
+    datasets = training.datasets(COLUMNS, encode, depends_on=())
     require_a_round(training.args, len(datasets["train_dataset"]))
     training.run(
         Trainer,

@@ -10,6 +10,7 @@ from peft import LoraConfig
 from transformers.pytorch_utils import Conv1D
 
 from tunelock.errors import InputError, suggest
+from tunelock.recipes.models import is_empty
 from tunelock.recipes.options import as_input_error, mistakes_in, refuse
 
 _RENAMED = {"rank": "r", "alpha": "lora_alpha", "dropout": "lora_dropout"}
@@ -29,6 +30,8 @@ def lora_mistakes(given: Mapping[str, Any]) -> dict[str, InputError]:
 def lora_options(given: Mapping[str, Any], model: Any) -> Any:
     """Return PEFT's config. By default it covers every linear layer that can take an adapter."""
     options = {"task_type": "CAUSAL_LM", **given}
+    if is_empty(model):
+        options["init_lora_weights"] = True
     default = None if given.get("target_parameters") else "all-linear"
     targets = options.setdefault("target_modules", default)
     # PEFT can restrict a list of names to some layers, but not its own shorthand.

@@ -40,7 +40,7 @@ _DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 # Each group is copied from the first folder that has any of it.
 _TOKENIZER = ("tokenizer*", "vocab*", "merges.txt", "*_tokens*.json", "chat_template*")
 _PROCESSOR = ("*processor_config.json",)
-_COMPANIONS = (_TOKENIZER, _PROCESSOR, ("generation_config.json",), ("*.py",))
+_COMPANIONS = (_TOKENIZER, _PROCESSOR, ("generation_config.json",))
 
 
 def merge(
@@ -72,6 +72,8 @@ def merge(
     sources = [folder for folder in (adapter, base, stored_like) if folder]
     for patterns in _COMPANIONS:
         _copy_first(patterns, sources, target)
+    if getattr(config, "auto_map", None):
+        _copy_first(("*.py",), [stored_like or base], target)
 
 
 def copy_processor(base: Path, target: Path) -> None:

@@ -67,6 +67,11 @@ def build(architecture: Any, config: Any, device: str = "meta") -> Any:
         return architecture._from_config(config, dtype=torch.float32)
 
 
+def is_empty(model: Any) -> bool:
+    """Return whether a model has only shapes, so that no adapter can start from its weights."""
+    return all(weight.is_meta for weight in model.parameters())
+
+
 def quantization_of(config: Any) -> str | None:
     """Return the method by which the stored weights are quantized, if they are."""
     method: str | None = (config.to_dict().get("quantization_config") or {}).get("quant_method")
@@ -122,6 +127,8 @@ def add_adapter(model: Any, adapter: Path, base: Path) -> Any:
 
     config = PeftConfig.from_pretrained(str(adapter))
     config.inference_mode = True
+    if is_empty(model):
+        config.init_lora_weights = True
     try:
         with warnings.catch_warnings():
             # A merge leaves most of the model on the meta device, and PEFT compares folder names.
@@ -222,6 +229,20 @@ def may_skip_weights(model: Any) -> bool:
     """Whether a batch of text can leave some weights unused: experts, or an image encoder."""
     is_multimodal = model.config.get_text_config() is not model.config
     return is_multimodal or any("experts" in name for name, _ in model.named_modules())
+
+
+def towers(model: Any) -> list[str]:
+    """Return the names of the modules that text never passes through, such as an image encoder."""
+    if model.config.get_text_config() is model.config:
+        return []
+    parts = (model.get_decoder(), model.get_input_embeddings(), model.get_output_embeddings())
+    for_text = {id(weight) for part in parts for weight in part.parameters()}
+    names: list[str] = []
+    for name, module in model.named_modules():
+        own = {id(weight) for weight in module.parameters()}
+        if own and not own & for_text and not name.startswith(tuple(f"{n}." for n in names)):
+            names.append(name)
+    return names
 
 
 def context_length(model: Any) -> int | None:

@@ -63,6 +63,8 @@ def trainer_options(
         require("vllm", "train.args.use_vllm")
     if settings.args.get("deepspeed"):
         require("deepspeed", "train.args.deepspeed")
+    if settings.sharding == "zero3":
+        require("deepspeed", "train.sharding")
     return configure(config_class, settings, places, defaults)
 
 
@@ -71,6 +73,12 @@ def configure(
 ) -> Any:
     """Build TRL's configuration from options that have passed `trainer_mistakes`."""
     given = _for_trl(settings.args)
+    uses_fsdp = settings.sharding == "fsdp" or given.get("fsdp")
+    if uses_fsdp and settings.lora is not None and given.get("precompute_ref_log_probs"):
+        raise InputError(
+            "train.args.precompute_ref_log_probs would run the model before FSDP has sharded it.",
+            "Remove it: under LoRA the reference takes no memory of its own.",
+        )
     options = {
         "seed": settings.seed,
         "data_seed": given.get("seed", settings.seed),
@@ -80,6 +88,8 @@ def configure(
         "disable_tqdm": True,
         "log_level_replica": "error",
         "save_steps": 0,
+        # Ranks may wait for hours while one reads or merges a model. The runner watches for hangs.
+        "ddp_timeout": 24 * 3600,
         **device_options(given),
         **_validation_options(given, settings, places),
         **defaults,

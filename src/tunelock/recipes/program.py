@@ -7,6 +7,7 @@ import json
 import logging
 import math
 import os
+import re
 import signal
 import sys
 import time
@@ -21,6 +22,15 @@ from tunelock.recipes import USUAL_THRESHOLD
 
 STOPPED = 128 + signal.SIGTERM
 _HEARTBEAT_SECONDS = 10
+# Warnings that a user can do nothing about. Any other may matter, so it reaches the log.
+_NOISE = "|".join(
+    (
+        "The `model_init_kwargs` will be ignored",
+        "When using FSDP, prefer",
+        "The tokenizer has new PAD/BOS/EOS tokens",
+        r"`torch\.distributed\.\w+` is deprecated",
+    )
+)
 
 
 class Stopped(BaseException):
@@ -142,16 +152,24 @@ def _stop_now() -> None:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Hide the libraries' warnings, unless the user has raised TRANSFORMERS_VERBOSITY."""
-    with warnings.catch_warnings():
-        if os.environ.get("TRANSFORMERS_VERBOSITY") == "error":
-            for category in (FutureWarning, UserWarning):
-                warnings.filterwarnings(
-                    "ignore", category=category, module=r"(torch|transformers|trl|peft|tunelock)\b"
-                )
-            for library in ("trl", "accelerate", "peft", "bitsandbytes"):
-                logging.getLogger(library).setLevel(logging.ERROR)
-        yield
+    """Hide the libraries' warnings that are known to be noise, and the other ranks' copies."""
+    hidden = _NOISE if os.environ.get("RANK", "0") == "0" else ""
+    make_record = logging.getLogRecordFactory()
+
+    # A filter would have to be put on each library's own loggers or handlers.
+    def demoted(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = make_record(*args, **kwargs)
+        if record.levelno == logging.WARNING and re.search(hidden, str(record.msg)):
+            record.levelno = -1
+        return record
+
+    logging.setLogRecordFactory(demoted)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=f"(?s).*({hidden})")
+            yield
+    finally:
+        logging.setLogRecordFactory(make_record)
 
 
 def _json_safe(value: Any) -> Any:

@@ -8,12 +8,15 @@ import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
+from accelerate import Accelerator
+from accelerate.utils import broadcast_object_list
 from transformers import PrinterCallback, TrainerCallback, set_seed
 
 from tunelock.errors import InputError
-from tunelock.recipes import checkpoints
+from tunelock.recipes import checkpoints, sharding
 from tunelock.recipes.checkpoints import RecipeState
 from tunelock.recipes.models import load_model
 from tunelock.recipes.program import Progress
@@ -33,9 +36,9 @@ class Resumable:
     state: Any
 
     def __init__(self, settings: Settings, places: Places, progress: Progress, **trl: Any) -> None:
-        super().__init__(**trl)
         self.places = places
         self.progress = progress
+        super().__init__(**trl)
         self.stop_requested = False
         self.stopped = False
         self.step_loss = 0.0
@@ -43,7 +46,7 @@ class Resumable:
         self._save_every = settings.checkpoint_seconds
         self._saved_at = time.monotonic()
         self._keep = settings.args.get("save_total_limit") or settings.keep_checkpoints
-        self._is_sharded = bool(self.args.fsdp or self.args.deepspeed)
+        self._is_sharded = sharding.is_sharded(self.args)
         self._progress_callback = ProgressCallback(progress)
         self._trl.remove_callback(PrinterCallback)
         self._trl.add_callback(self._progress_callback)
@@ -57,6 +60,12 @@ class Resumable:
         self.is_foreign = settings.foreign_checkpoint and self._resumed.run_id != places.run_id
         if self.is_foreign:
             self._check_foreign()
+        elif self._resumed.weights not in ("", self.saved_state.weights):
+            # The trainer would load those that match, and start the others anew.
+            raise InputError(
+                "The checkpoint holds other weights than the model that these libraries build.",
+                "Add --fresh to start again.",
+            )
         else:
             self.saved_state = replace(
                 self.saved_state,
@@ -79,6 +88,16 @@ class Resumable:
         loss = self._trl.training_step(*args, **kwargs)
         self._running_loss = self._running_loss + loss.detach()
         return loss
+
+    def compute_ref_log_probs(self, *args: Any, **kwargs: Any) -> Any:
+        """Show a sign of life, since the reference's pass over all rows may take hours."""
+        self.progress.phase("loading")
+        return self._trl.compute_ref_log_probs(*args, **kwargs)
+
+    def _precompute_ref_logps(self, *args: Any, **kwargs: Any) -> Any:
+        """Have each node write the reference's scores. TRL expects all to read the first one's."""
+        with mock.patch.object(Accelerator, "is_main_process", Accelerator.is_local_main_process):
+            return self._trl._precompute_ref_logps(*args, **kwargs)
 
     def end_step(self) -> None:
         """Agree among the ranks on the loss and on stopping, and decide what happens next."""
@@ -115,10 +134,10 @@ class Resumable:
         self._progress_callback.step_done(state, self.step_loss, control.should_log)
 
     def _has_nonfinite_weights(self) -> bool:
-        if self._is_sharded:
-            return False
         trained = (weight for weight in self.model.parameters() if weight.requires_grad)
-        return not all(weight.isfinite().all() for weight in trained)
+        is_ruined = not all(sharding.local_part(weight).isfinite().all() for weight in trained)
+        mine = torch.tensor(float(is_ruined), device=self.args.device)
+        return bool(self.accelerator.reduce(mine, "sum") > 0)
 
     def _determine_best_metric(self, metrics: dict[str, float], trial: Any) -> bool:
         wanted = self.args.metric_for_best_model
@@ -151,6 +170,36 @@ class Resumable:
         self.accelerator.wait_for_everyone()
         self._saved_at = time.monotonic()
 
+    def save_model(self, output_dir: str, _internal_call: bool = False) -> None:
+        """Write a checkpoint's whole weights. Beside shards, only the best step needs them."""
+        if not self._is_sharded:
+            self._trl.save_model(output_dir, _internal_call)
+        elif self.state.best_global_step == self.state.global_step:
+            sharding.save_gathered(self, Path(output_dir))
+
+    def weights_of(self, step: int) -> Path:
+        """Return a folder in which the first rank finds the whole weights of the last or best step.
+
+        Every rank must call this. None of them reads another's files, which may be on other disks.
+        """
+        folder = self._find_weights(step)
+        if folder is None:
+            assert step == self.state.global_step
+            folder = self.places.scratch / "trained"
+            sharding.save_gathered(self, folder)
+        return folder
+
+    def _find_weights(self, step: int) -> Path | None:
+        """Return the checkpoint of a step if the first rank has whole weights in it."""
+        roots = [self.places.checkpoints]
+        if self.places.resume_from and not self.is_foreign:
+            roots.append(self.places.resume_from.parent)
+        folders = (checkpoints.folder_of(root, step) for root in roots)
+        found: list[Path | None] = broadcast_object_list(
+            [next(filter(checkpoints.has_whole_weights, folders), None)]
+        )
+        return found[0]
+
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
         """Write no model card. TRL would put one among the checkpoints at every save."""
 
@@ -161,11 +210,10 @@ class Resumable:
         state.compute_steps(self.args, max_steps)
         state.train_batch_size = self.args.train_batch_size
         state.best_model_checkpoint = None
-        if state.best_global_step and not self.is_foreign and self.places.resume_from:
-            for root in (self.places.resume_from.parent, self.places.checkpoints):
-                if (best := checkpoints.folder_of(root, state.best_global_step)).is_dir():
-                    state.best_model_checkpoint = str(best)
-            if state.best_model_checkpoint is None:
+        if state.best_global_step and not self.is_foreign:
+            if best := self._find_weights(state.best_global_step):
+                state.best_model_checkpoint = str(best)
+            else:
                 self.progress.warn(
                     f"The best checkpoint, of step {state.best_global_step}, is gone. "
                     "The best of the remaining steps will be exported."
@@ -195,12 +243,6 @@ class Resumable:
         # The trainer's own loading skips those without a word; `from_pretrained` converts them.
         options = {"dtype": self.model.dtype, "trust_remote_code": self.args.trust_remote_code}
         self.model.load_state_dict(load_model(Path(checkpoint), **options).state_dict())
-
-    def load_best(self) -> None:
-        if self._is_sharded:
-            self._trl._load_best_model()
-        else:
-            self._load_from_checkpoint(self.state.best_model_checkpoint)
 
     def _load_rng_state(self, checkpoint: str | None) -> None:
         """Restore nothing, since every epoch and step is seeded by its number."""

@@ -48,6 +48,8 @@ class Places:
     output: Path
     checkpoints: Path
     resume_from: Path | None
+    tokens: Path | None = None
+    """Where tokenised rows outlast this launch."""
 
     @classmethod
     def from_environment(cls) -> Places:
@@ -59,6 +61,7 @@ class Places:
             output=required_path("TUNELOCK_OUTPUT_DIR"),
             checkpoints=required_path("TUNELOCK_CHECKPOINT_DIR"),
             resume_from=optional_path("TUNELOCK_RESUME_FROM"),
+            tokens=optional_path("TUNELOCK_TOKENS_DIR"),
         )
 
     @property

@@ -52,7 +52,8 @@ def train(training: Training) -> None:
         records = [each._asdict() for each in cut if each.first_supervised < len(each.labels)]
         return records, any(limit and len(each.input_ids) > limit for each in whole)
 
-    datasets = training.datasets({"input_ids": TOKENS, "labels": TOKENS}, encode)
+    columns = {"input_ids": TOKENS, "labels": TOKENS}
+    datasets = training.datasets(columns, encode, depends_on=(learns_prompts, limit, kept))
     if not (args.packing or args.eval_packing or args.shuffle_dataset):
         args.dataset_kwargs = {"skip_prepare_dataset": True}
     training.run(Trainer, **datasets)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import random
+import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -18,7 +19,8 @@ from tunelock.chat.files import read_own_template, read_template
 from tunelock.chat.sequences import repair_notes
 from tunelock.chat.template import PLAIN_TEMPLATE, with_defaults
 from tunelock.errors import InputError, suggest
-from tunelock.recipes import end_token, export, merging, models, options, program, rows
+from tunelock.hashing import digest_file, digest_value
+from tunelock.recipes import end_token, export, merging, models, options, program, rows, sharding
 from tunelock.recipes.lora import lora_mistakes, lora_options
 from tunelock.recipes.program import DivergedError, Progress, Stopped
 from tunelock.recipes.reporting import final_metrics
@@ -40,34 +42,36 @@ class Training:
         self.args = options.trainer_options(config_class, settings, places, defaults)
         options.refuse(lora_mistakes(settings.lora or {}))
         self._callbacks = prepare_trackers(self.args, places)
+        if settings.sharding and not sharding.is_sharded(self.args):
+            self.progress.warn("train.sharding has no effect with one process, or on a CPU.")
         self._load_options = self._choose_load_options()
+        self._trusts_code = self._load_options["trust_remote_code"]
         placement = self._placement()
         self._load_tokenizer()
 
         self._once_per_node(self._clear_scratch)
-        self._start = places.model
-        if models.is_adapter(places.model):
-            self._start = places.scratch / "start"
-            self._once_per_node(lambda: self._merge(places.model, places.base_model, self._start))
-        self.model = models.load_model(self._start, **{**self._load_options, **placement})
+        self._start = self._prepare_start()
+        self.model = sharding.load_model(self._start, self.args, **self._load_options | placement)
         models.fix_base_model(self.model)
+        # They get no gradient, so a sharded optimizer could not restore its state for them.
+        self._frozen = models.towers(self.model) if settings.sharding else []
+        for name in self._frozen:
+            self.model.get_submodule(name).requires_grad_(False)
         if self.args.ddp_find_unused_parameters is None:
             self.args.ddp_find_unused_parameters = models.may_skip_weights(self.model)
         if hasattr(self.args, "max_length"):
             self._fit_max_length()
 
-    def datasets(self, columns: Mapping[str, Any], encode: rows.Encode) -> dict[str, Any]:
-        """Encode the rows, and return them as a trainer's keyword arguments."""
-        names = {"train_dataset": "train"}
+    def datasets(
+        self, columns: Mapping[str, Any], encode: rows.Encode, depends_on: object = None
+    ) -> dict[str, Any]:
+        """Encode the rows, and return them as a trainer's keyword arguments.
+
+        `depends_on` holds the options that `encode` reads. With it, the tokens are cached.
+        """
+        datasets = {"train_dataset": self._dataset("train", columns, encode, depends_on)}
         if self.places.has_validation:
-            names["eval_dataset"] = "validation"
-        datasets = {}
-        for keyword, name in names.items():
-            source, table = self.places.data / f"{name}.jsonl", self.places.scratch / name
-            if self._is_local_main:
-                rows.write_table(source, table, columns, encode, self.progress)
-            self.args.distributed_state.wait_for_everyone()
-            datasets[keyword] = Dataset.from_file(str(table))
+            datasets["eval_dataset"] = self._dataset("validation", columns, encode, depends_on)
         if options.keeps_best(self.settings) and not self.places.has_validation:
             datasets = self._set_rows_aside(datasets["train_dataset"])
         self._train_rows = len(datasets["train_dataset"].unique(rows.ROW_NUMBER))
@@ -79,6 +83,34 @@ class Training:
         for note in repair_notes(self.encoder.repairs):
             self.progress.warn(note)
         return {name: each.remove_columns(rows.ROW_NUMBER) for name, each in datasets.items()}
+
+    def _dataset(
+        self, name: str, columns: Mapping[str, Any], encode: rows.Encode, depends_on: object
+    ) -> Any:
+        """Return the rows of one file as tokens, which one process on each node finds or writes."""
+        # `datasets` writes what it derives beside the file that it opened, so it gets a link.
+        source, link = self.places.data / f"{name}.jsonl", self.places.scratch / name
+
+        def write() -> None:
+            table = link.with_suffix(".arrow")
+            if self.places.tokens and depends_on is not None and source.is_file():
+                key = [digest_file(source), self.encoder.digest, list(columns), repr(depends_on)]
+                table = self.places.tokens / f"{name}-{digest_value(key)[:32]}.arrow"
+                table.parent.mkdir(parents=True, exist_ok=True)
+            if rows.Summary.of(table):
+                self.progress.say(f"The tokens of {source.name} were cached.")
+            else:
+                rows.TableWriter(source, columns, encode, self.encoder).write(table, self.progress)
+            link.symlink_to(table)
+
+        self._once_per_node(write)
+        summary = rows.Summary.of(link.resolve())
+        assert summary is not None
+        summary.report(source.name, self.progress)
+        # Every rank must end with the template that the rows were encoded with.
+        for row in summary.repairing_rows:
+            encode(row)
+        return Dataset.from_file(str(link))
 
     def _set_rows_aside(self, dataset: Any) -> dict[str, Any]:
         """Split a seeded sample off the training rows, to choose the best checkpoint on."""
@@ -106,7 +138,10 @@ class Training:
         self.tokenizer.chat_template = self.encoder.template.source
         stop_ids = models.stop_ids(self.encoder, self.model.generation_config.eos_token_id)
         export.set_end_tokens(self.model, stop_ids, self.tokenizer.pad_token_id)
-        with options.as_input_error("train"):
+        with (
+            options.as_input_error("train"),
+            sharding.own_reference(trainer_class, self._load_reference, self.args),
+        ):
             trainer = trainer_class(
                 self.settings,
                 self.places,
@@ -124,11 +159,36 @@ class Training:
             trainer.train(resume_from_checkpoint=resume_from and str(resume_from))
         if trainer.stopped or trainer.stop_requested:
             raise Stopped
-        self._export(trainer, self._choose_weights(trainer))
+        self._export(trainer, self._final_metrics(trainer))
+
+    def _prepare_start(self) -> Path:
+        """Return the folder of the weights to start from, writing it first if need be."""
+        places, start = self.places, self.places.scratch / "start"
+        if models.is_adapter(places.model):
+            base = models.require_base(places.model, places.base_model)
+            self._once_per_node(lambda: self._merge(base, places.model, start))
+            return start
+        # transformers can neither quantize nor split for ZeRO-3 the weights that it dequantizes.
+        is_packed = models.dequantizer(models.load_config(places.model, self._trusts_code))
+        if is_packed and (self.settings.quantize or self.args.deepspeed):
+            self._once_per_node(lambda: self._merge(places.model, None, start))
+            return start
+        return places.model
+
+    def _load_reference(self) -> Any:
+        # FSDP computes in bf16 whatever the weights are kept in.
+        halved = {"dtype": torch.bfloat16} if self.args.fsdp and self.args.bf16 else {}
+        chosen = self._load_options | halved | self._placement()
+        return sharding.load_model(self._start, self.args, **chosen)
 
     def _lora_settings(self) -> dict[str, Any] | None:
         """Return `train.lora`, extended to an end token that the base was never trained on."""
         lora = self.settings.lora
+        if lora is not None and self._frozen:
+            lora = {
+                "exclude_modules": rf"({'|'.join(map(re.escape, self._frozen))})(\..*)?",
+                **lora,
+            }
         if lora is None or end_token.trains_embeddings(lora, self.model):
             return lora
         ids = end_token.untrained_template_tokens(self.model, self.tokenizer, self.encoder)
@@ -138,7 +198,7 @@ class Training:
             "The base model was never trained on the chat template's end token, so an adapter "
             "alone could not teach it to stop."
         )
-        if self.args.fsdp or self.args.deepspeed:
+        if sharding.is_sharded(self.args):
             # TRL cannot gather a sharded output layer of which only some rows are trained.
             raise InputError(
                 problem, "Add lm_head to train.lora.modules_to_save, or use the instruct model."
@@ -151,8 +211,8 @@ class Training:
         if hasattr(self, "args") and self._is_local_main:
             shutil.rmtree(self.places.scratch, ignore_errors=True)
 
-    def _choose_weights(self, trainer: Any) -> dict[str, float]:
-        """Put the weights to export in place, and return their metrics."""
+    def _final_metrics(self, trainer: Any) -> dict[str, float]:
+        """Return the metrics of the step to export, which is `best_step` if there is one."""
         state, saved_state = trainer.state, trainer.saved_state
         if not math.isfinite(trainer.step_loss):
             raise DivergedError(
@@ -163,9 +223,8 @@ class Training:
         if saved_state.loss_count:
             metrics["train_loss"] = saved_state.loss_sum / saved_state.loss_count
         step = state.global_step
-        if options.keeps_best(self.settings) and state.best_model_checkpoint:
+        if options.keeps_best(self.settings) and state.best_global_step:
             step = metrics["best_step"] = state.best_global_step
-            trainer.load_best()
         validated = any(logs["step"] == step and "eval_loss" in logs for logs in state.log_history)
         if self.args.eval_strategy != "no" and not validated:
             trainer.evaluate()
@@ -173,24 +232,38 @@ class Training:
 
     def _export(self, trainer: Any, metrics: Mapping[str, float]) -> None:
         self.progress.phase("exporting")
-        output, has_adapter = self.places.output, self.settings.lora is not None
-        # An adapter on top of an earlier one would have no base that a user could name.
-        merges = has_adapter and (self.settings.merge or self._start != self.places.model)
-        weights = self.places.scratch / "adapter" if merges else output
-        export.save_weights(trainer, weights)
-        if self.args.process_index == 0:
-            if merges:
-                self._merge(weights, self._start, output)
-            elif has_adapter:
-                export.name_base(output, self.settings.base)
-            self.tokenizer.save_pretrained(str(output))
-            self.model.generation_config.save_pretrained(str(output))
-            export.write_json(output / "metrics.json", metrics)
+        trained = trainer.weights_of(int(metrics.get("best_step", metrics["steps"])))
+        if self.args.process_index > 0:
+            return
+        settings, start, output = self.settings, self._start, self.places.output
+        with export.failing_if_incomplete():
+            if settings.lora is None:
+                self._merge(trained, None, output, phase="exporting", stored_like=start)
+            # An adapter on top of an earlier one would have no base that a user could name.
+            elif settings.merge or models.is_adapter(self.places.model):
+                self._merge(start, trained, output, phase="exporting")
+            else:
+                export.copy_adapter(trained, start, output, settings.base, self._trusts_code)
+        self.tokenizer.save_pretrained(str(output))
+        self.model.generation_config.save_pretrained(str(output))
+        export.write_json(output / "metrics.json", metrics)
 
-    def _merge(self, adapter: Path, base: Path | None, target: Path) -> None:
-        trusted = self._load_options["trust_remote_code"]
-        base = models.require_base(adapter, base)
-        merging.merge(base, adapter, target, trust_remote_code=trusted)
+    def _merge(
+        self,
+        base: Path,
+        adapter: Path | None,
+        target: Path,
+        phase: str = "loading",
+        stored_like: Path | None = None,
+    ) -> None:
+        merging.merge(
+            base,
+            adapter,
+            target,
+            stored_like=stored_like,
+            trust_remote_code=self._trusts_code,
+            on_shard=lambda: self.progress.phase(phase),
+        )
 
     def _choose_load_options(self) -> dict[str, Any]:
         # Frozen weights may be rounded. Trained ones need 32 bits to take small updates.
@@ -203,7 +276,7 @@ class Training:
 
     def _placement(self) -> dict[str, Any]:
         args = self.args
-        is_sharded = bool(args.fsdp or args.deepspeed)
+        is_sharded = sharding.is_sharded(args)
         placement: dict[str, Any] = {}
         if not is_sharded and (args.device.type == "cuda" or self.settings.quantize):
             placement["device_map"] = {"": "cpu" if args.use_cpu else args.device}

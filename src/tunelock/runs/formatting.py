@@ -4,11 +4,14 @@ import json
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from tunelock.evaluation.verdict import Verdict
+from tunelock.job.description import Job
 from tunelock.runs.references import ADAPTER_CONFIG
 from tunelock.runs.stored import JobResult
+from tunelock.spec.trl_defaults import BATCH_SIZE
 from tunelock.store.records import Record
 from tunelock.words import counted, duration
 
@@ -47,10 +50,35 @@ def model_loader(output_dir: str) -> tuple[str, str] | None:
     """Return the package and the class that load an output, or None if it is no model."""
     folder = Path(output_dir)
     if (folder / ADAPTER_CONFIG).is_file():
-        return "peft", "AutoPeftModelForCausalLM"
+        names_its_class = _settings(folder / ADAPTER_CONFIG).get("auto_mapping")
+        return "peft", "AutoPeftModel" if names_its_class else "AutoPeftModelForCausalLM"
     if (folder / "config.json").is_file() and (folder / "generation_config.json").is_file():
-        return "transformers", "AutoModelForCausalLM"
+        has_vision = "vision_config" in _settings(folder / "config.json")
+        return (
+            "transformers",
+            "AutoModelForImageTextToText" if has_vision else "AutoModelForCausalLM",
+        )
     return None
+
+
+def _settings(file: Path) -> Record:
+    """Read a model's JSON file. A script may have written anything under that name."""
+    with suppress(ValueError, TypeError):
+        return dict(json.loads(file.read_bytes()))
+    return {}
+
+
+def format_step_size(job: Job) -> str:
+    """Say how much a recipe trains on in one step, which grows with the number of processes."""
+    args, processes = job.config["args"], job.processes * job.nodes
+    batch = args.get("per_device_train_batch_size", BATCH_SIZE)
+    batches = args.get("gradient_accumulation_steps", 1)
+    ranks = f"{processes} process{'es' * (processes > 1)}"
+    if not (isinstance(batch, int) and isinstance(batches, int)):
+        return f"It trains with {ranks}."
+    noun = "completion" if job.entry["target"] == "grpo" else "row"
+    size = counted(batch * batches * processes, f"packed {noun}" if args.get("packing") else noun)
+    return f"A step takes {size}: batch size {batch} x accumulation {batches} x {ranks}."
 
 
 def status_line(run: str, status: str, verdict: Verdict | None = None) -> str:

@@ -14,7 +14,9 @@ from tunelock.errors import InputError
 from tunelock.evaluation.metrics import JUDGE
 from tunelock.hashing import digest_value
 from tunelock.job.description import Job
+from tunelock.job.host.gpus import VISIBLE
 from tunelock.job.program.sagemaker_toolkit import hyperparameters_of, toolkit_flags
+from tunelock.runs import events
 from tunelock.runs.context import Context
 from tunelock.runs.endpoints import endpoint_of, reward_judge
 from tunelock.runs.keys import process_count, shipped_rows, train_settings
@@ -26,6 +28,18 @@ from tunelock.store import Store, paths
 from tunelock.store.records import Record, read_record, write_record
 
 _LONGEST_JOB_NAME = 63
+# Leaving one out only costs time, since the recipe checks that stored tokens are its own.
+_TOKEN_OPTIONS = (
+    "assistant_only_loss",
+    "chat_template_kwargs",
+    "chat_template_path",
+    "completion_only_loss",
+    "eos_token",
+    "max_length",
+    "packing",
+    "packing_strategy",
+    "truncation_mode",
+)
 
 
 def training_job(spec: Spec, staged: Staged, run_id: str) -> Job:
@@ -68,9 +82,15 @@ def training_job(spec: Spec, staged: Staged, run_id: str) -> Job:
 def auto_processes(context: Context) -> int:
     """Return what `processes: auto` means on the target: one for each GPU, and at least one."""
     train = context.spec.train
-    if train.processes != "auto" or (train.method != "script" and train.args.get("use_cpu")):
+    if train.wanted_processes != "auto" or (train.method != "script" and train.args.get("use_cpu")):
         return 1
     count = context.backend.count_gpus(train.env)
+    if count is None and "processes" not in train.model_fields_set:
+        events.warn(
+            f"The GPUs of the target '{context.spec.target}' cannot be counted before a job "
+            "starts, so one process trains. To use several GPUs, set train.processes."
+        )
+        return 1
     if count is None:
         raise InputError(
             f"train.processes: the GPUs of the target '{context.spec.target}' cannot be counted "
@@ -200,6 +220,38 @@ def claimable_name(store: Store, job: Job, number: int, backend: Backend) -> str
     tokens = (digest_value([store.url, job.work, where, n])[:8] for n in count())
     names = (job_name(job.run, number, token) for token in tokens)
     return next(name for name in names if backend.find(name) is None)
+
+
+def expected_gpus(job: Job, backend: Backend) -> int:
+    """Return how many GPUs a recipe must find on each of the backend's machines."""
+    if not job.is_recipe or job.config.get("args", {}).get("use_cpu") or VISIBLE in job.env:
+        return 0
+    # An evaluation has no `use_cpu`, and a slow one on a machine of one's own costs nothing.
+    if not (job.is_training or backend.is_paid):
+        return 0
+    # Fallbacks may differ in their count, which then is known only for each of them.
+    count = backend.count_gpus(job.env)
+    if count is None:
+        count = machine.gpus if (machine := backend.hardware()) else 0
+    return min(count, job.processes)
+
+
+def with_stored_tokens(job: Job, store: Store) -> Job:
+    """Name an attempt that has tokenised the job's rows, or else record that this one will.
+
+    A job may write only under its own prefix, so the record of where tokens lie is kept from here.
+    """
+    if not (job.is_recipe and job.is_training):
+        return job
+    options = {name: job.config["args"].get(name) for name in _TOKEN_OPTIONS}
+    key = digest_value([job.runtime, job.entry, job.data, job.models, job.source, options])
+    path = paths.step_result("tokens", key[:32])
+    if found := read_record(store, path):
+        attempt = paths.Attempt(paths.Run(found["run"]).prefix, found["attempt"])
+        if store.read(paths.manifest(attempt.tokenised_rows)) is not None:
+            return replace(job, tokens_from=found)
+    write_record(store, path, {"run": job.run, "attempt": job.attempt})
+    return job
 
 
 def record_refresh(context: Context) -> None:

@@ -40,7 +40,8 @@ _UNKEYED_TRAIN = ("checkpoints", "progress")
 
 
 def process_count(spec: Spec, staged: Staged) -> int:
-    return staged.auto_processes if spec.train.processes == "auto" else spec.train.processes
+    wanted = spec.train.wanted_processes
+    return staged.auto_processes if wanted == "auto" else wanted
 
 
 def run_inputs(spec: Spec, staged: Staged) -> Record:

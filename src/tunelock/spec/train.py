@@ -77,8 +77,11 @@ class Train(Section):
     """For a recipe, TRL's options. For a script, a mapping of flags or a literal list."""
     seed: int = 42
     """The seed of a recipe. A script finds it in `TUNELOCK_SEED`."""
-    processes: int | Literal["auto"] = 1
-    """How many processes to start, by torchrun if more than one. `auto` is one for each GPU."""
+    processes: int | Literal["auto"] = "auto"
+    """How many processes to start, by torchrun if more than one. `auto` is one for each GPU.
+
+    A script that leaves this out gets one.
+    """
     env: Variables = {}
     """Environment variables for the program."""
     setup: Texts = []
@@ -121,6 +124,12 @@ class Train(Section):
     """Globs for further files to bring back. Each must match."""
     metrics: Text | None = None
     """The JSON file that holds the program's metrics, in place of `metrics.json`."""
+
+    @property
+    def wanted_processes(self) -> int | Literal["auto"]:
+        """`processes`, but 1 for a script that leaves it out, and may not be written for more."""
+        is_unset = "processes" not in self.model_fields_set
+        return 1 if is_unset and self.method == "script" else self.processes
 
     @field_validator("method", mode="before")
     @classmethod
@@ -217,6 +226,9 @@ def misplaced_keys(train: dict[str, Any], may_be_image_alone: bool) -> dict[str,
         found["rewards"] = "is missing. GRPO needs at least one, like 'rewards: [numeric]'"
     if method != "grpo" and "rewards" in given:
         found["rewards"] = f"has no effect on {method}. Remove it, or set 'method: grpo'"
+    other = {"fsdp": "deepspeed", "zero3": "fsdp"}.get(str(train.get("sharding")))
+    if isinstance(args := train.get("args"), dict) and args.get(other):
+        found["sharding"] = f"contradicts 'train.args.{other}'. Remove one of them"
     if "lora" not in given:
         for key in given & {"quantize", "merge"}:
             found[key] = "needs an adapter. Add 'lora: {r: 16}'"

@@ -252,6 +252,11 @@ class Attempt:
         """The numbered chunks of `log` or `history`."""
         return f"{self.prefix}/job/{name}"
 
+    @property
+    def tokenised_rows(self) -> str:
+        """A recipe's rows as tokens, which later attempts and other runs use too."""
+        return f"{self.prefix}/job/tokenised-rows"
+
     def snapshots(self, kind: str) -> str:
         """The numbered copies of a `checkpoint`, an `export` or loose `state`."""
         return f"{self.prefix}/job/{kind}"

@@ -46,6 +46,8 @@ class TrainingJob:
         """The nodes of each start. A restart gets new disks."""
         self._aws = aws
         self._inherited = {k: v for k, v in os.environ.items() if k.startswith(_INHERITED)}
+        # Whatever the instance type, this machine has no GPU for a recipe to insist on.
+        self._inherited["TUNELOCK_GPUS"] = "0"
         self._transitions = []
         self._known = {"CreationTime": time.time()}
         self._verdict = None

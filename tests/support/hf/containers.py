@@ -70,6 +70,8 @@ class Container:
             variables = {
                 **{name: os.environ[name] for name in _PASSED_ON if name in os.environ},
                 "PATH": f"{Path(python).parent}:{self._programs()}",
+                # Whatever the flavor, this machine has no GPU for a recipe to insist on.
+                "TUNELOCK_GPUS": "0",
                 "HOME": str(self._folder),
                 "TMPDIR": str(self._folder),
                 "PYTHONDONTWRITEBYTECODE": "1",

@@ -43,7 +43,10 @@ def job_variables(
     if machine.interface and len(machine.hosts) > 1:
         for name in ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"):
             variables[name] = os.environ.get(name, machine.interface)
-    if not job.is_recipe:
+    if job.is_recipe:
+        variables["TUNELOCK_TOKENS_DIR"] = str(workspace.tokens)
+        variables["TUNELOCK_GPUS"] = os.environ.get("TUNELOCK_GPUS", str(job.gpus))
+    else:
         variables.update(toolkit_variables(job, workspace, places, machine))
     return dict(with_secrets({**variables, **expand(job.env, places)}, job.secrets))
 
@@ -116,7 +119,8 @@ class Program:
         """Return torchrun's options for finding the other nodes."""
         cluster = self._cluster
         if cluster.size == 1:
-            return ["--standalone"]
+            # Otherwise the workers look for each other by the host's name, which may not resolve.
+            return ["--standalone", "--local-addr=127.0.0.1"]
         # A new port for each launch, since the last one's may linger.
         with socket.create_server(("", 0)) as probe:
             port = probe.getsockname()[1]

@@ -64,7 +64,9 @@ class _ShortTraining(Training):
             self._stage.begin("loading")
         self.tokenizer, self.encoder = self._stage.tokenizer
 
-    def datasets(self, columns: Mapping[str, Any], encode: Encode) -> dict[str, Any]:
+    def datasets(
+        self, columns: Mapping[str, Any], encode: Encode, depends_on: object = None
+    ) -> dict[str, Any]:
         state = self._stage
 
         def encode_cropped(row: Row) -> tuple[list[Row], bool]:

@@ -77,6 +77,8 @@ def scaled_down(job: RehearsalJob, adapted: Collection[str]) -> tuple[Settings, 
     left_out += [f"model_init_kwargs.{key}" for key in loading if key != "trust_remote_code"]
     if settings.quantize:
         left_out.append("4-bit weights")
+    if settings.sharding:
+        left_out.append("sharding")
     if job.processes > 1:
         left_out.append(f"{job.processes} processes")
     if job.base_model:
@@ -91,7 +93,7 @@ def scaled_down(job: RehearsalJob, adapted: Collection[str]) -> tuple[Settings, 
         }
     args.update(_small(job))
     lora = None if settings.lora is None else _small_adapter(settings.lora, adapted, left_out)
-    return replace(settings, args=args, lora=lora, quantize=None), left_out
+    return replace(settings, args=args, lora=lora, quantize=None, sharding=None), left_out
 
 
 def with_default_options(job: RehearsalJob, scaled: Settings) -> Settings:
