@@ -152,7 +152,7 @@ def test_requirements_are_baked_but_the_users_own_packages_are_not(project):
     assert baked.text == "--pre\nlibrosa\nx @ https://${KEY}@a.test/x\n"
     assert (own.text, own.local_paths) == ("--pre\n./lib\n.[extra]\n", ["lib", "."])
     script, recipe = (
-        generate_context("one.test/a", baked, is_recipe=flag, quantizes=flag)
+        generate_context("one.test/a", baked, is_recipe=flag, optional=["bitsandbytes"] * flag)
         for flag in (False, True)
     )
     assert script.dependencies.secrets == ["KEY"]

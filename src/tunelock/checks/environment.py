@@ -19,7 +19,12 @@ from tunelock.job.description import Job
 from tunelock.runs import events
 from tunelock.runs.context import Context
 from tunelock.runs.staged import Staged
-from tunelock.source.libraries import reward_libraries, rewards_of, with_training_libraries
+from tunelock.source.libraries import (
+    optional_libraries,
+    reward_libraries,
+    rewards_of,
+    with_training_libraries,
+)
 from tunelock.spec.image import STOCK, ImageName
 
 INSTALL_TRAINING = "Install the 'train' extra: in a clone, `pip install '.[train]'`."
@@ -116,7 +121,7 @@ class Environment:
         text = self._declared.get("requirements", {}).get("text", "")
         if self.job.is_recipe:
             text = with_training_libraries(text)
-        added = ["bitsandbytes"] if self.job.config.get("quantize") else []
+        added = list(optional_libraries(self.job.config))
         added += reward_libraries(rewards_of(self.job), text, pinned=True)
         return [*text.splitlines(), *added]
 

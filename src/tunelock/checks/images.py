@@ -1,5 +1,6 @@
 """Checks that the platform can pull the user's image, and run it on its machine."""
 
+import re
 from collections.abc import Iterator
 
 from tunelock.backends.local.engines.base import PLATFORM
@@ -12,6 +13,8 @@ from tunelock.spec.image import ImageName
 
 _ARM = "linux/arm64"
 _SPACES = ("hf.co", "huggingface.co", "registry.hf.space")
+_BLACKWELL = re.compile(r"\b(G?B\d{2,3}|RTX (PRO|50\d\d))\b")
+_BEFORE_TURING = re.compile(r"\b(V100S?|P100|P40?|M60|GTX 10\d\d|TITAN [VX]p?)\b")
 
 
 def check_platform(subject: Subject) -> Iterator[Finding]:
@@ -46,6 +49,35 @@ def check_platform(subject: Subject) -> Iterator[Finding]:
             f"{name} is built for {', '.join(platforms)}, not {wanted}.",
             f"Build it with `--platform {wanted}`, push it, and run with --refresh.",
         )
+
+
+def check_cuda(subject: Subject) -> Iterator[Finding]:
+    """Check that the image's torch has kernels for the GPU, and for each fallback's."""
+    environment, backend = subject.environment, subject.context.backend
+    cuda, name = environment.contents.cuda, environment.name
+    machines = [m for m in (backend.hardware(), *backend.fallback_hardware()) if m and m.gpu]
+    brings_torch = any(given.name == "torch" for given in environment.requirements)
+    if not (cuda and machines) or subject.job.config.get("args", {}).get("use_cpu"):
+        return
+    # Blackwell came with CUDA 12.8. Volta left with CUDA 13, and from torch 2.11 on with 12.8.
+    torch = tuple(map(int, environment.contents.versions["torch"].split(".")))
+    drops_volta = cuda >= ((12, 8) if torch >= (2, 11) else (13, 0))
+    built = f"{name} is built for CUDA {cuda[0]}.{cuda[1]}"
+    for machine in machines:
+        if cuda < (12, 8) and _BLACKWELL.search(machine.gpu or ""):
+            needed = "12.8 or newer"
+        elif drops_volta and _BEFORE_TURING.search(machine.gpu or ""):
+            needed = "12.6"
+        else:
+            continue
+        yield Finding(
+            "cuda",
+            "warning" if brings_torch or subject.job.setup else "failed",
+            f"{built}, which cannot run the {machine.gpu} of {machine.name}.",
+            f"Name an 'image' for CUDA {needed}, or another machine.",
+        )
+        return
+    yield Finding("cuda", "ok", f"{built}, which runs the {machines[0].gpu}.")
 
 
 def check_registry(subject: Subject) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from tunelock.errors import MissingExtraError
 from tunelock.findings import Finding
 from tunelock.job.description import Job
 from tunelock.matching import NEED_MATH_VERIFY
-from tunelock.source.libraries import MATH_VERIFY, rewards_of
+from tunelock.source.libraries import MATH_VERIFY, optional_libraries, rewards_of
 
 _CHECK = "packages"
 _OF_RECIPES = ("torch", "transformers", "trl", "peft")
@@ -44,8 +44,7 @@ def wanted_packages(job: Job) -> dict[str, str]:
             wanted[package] = f"train.args.{key}"
     if _BITSANDBYTES_OPTIMIZER.fullmatch(str(args.get("optim"))):
         wanted["bitsandbytes"] = "train.args.optim"
-    if job.config.get("quantize"):
-        wanted["bitsandbytes"] = "train.quantize"
+    wanted |= optional_libraries(job.config)
     loading = args.get("model_init_kwargs")
     attention = str(loading.get("attn_implementation")) if isinstance(loading, dict) else ""
     if attention == "flash_attention_2" or "/" in attention:

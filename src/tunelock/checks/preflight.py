@@ -18,7 +18,7 @@ from tunelock.checks.access import (
 )
 from tunelock.checks.budget import check_budget
 from tunelock.checks.checklist import ACCOUNT, ESSENTIAL, Checklist, finding_of
-from tunelock.checks.images import check_platform, check_registry
+from tunelock.checks.images import check_cuda, check_platform, check_registry
 from tunelock.checks.memory_estimate.check import FIT, check_fit
 from tunelock.checks.memory_estimate.evaluation import EVALUATION_MEMORY, check_evaluation_memory
 from tunelock.checks.packages import check_packages, wanted_packages
@@ -31,6 +31,7 @@ from tunelock.evaluation.suites import suites_of
 from tunelock.findings import Finding
 from tunelock.job.description import Job
 from tunelock.runs.context import Context
+from tunelock.runs.formatting import format_step_size
 from tunelock.runs.jobs import as_claimed
 from tunelock.spec.image import STOCK
 from tunelock.store.records import Record
@@ -60,6 +61,7 @@ CHECKS = (
         lambda s: s.context.backend.is_paid and "wandb" in wanted_packages(s.job),
     ),
     Check(("platform",), check_platform, lambda s: s.environment.is_named_image, needs=("image",)),
+    Check(("cuda",), check_cuda, lambda s: s.environment.contents.cuda, needs=("image",)),
     Check(
         ("registry",),
         check_registry,
@@ -74,6 +76,11 @@ CHECKS = (
         ACCOUNT, check_account, lambda s: s.context.backend.is_paid or s.context.backend.is_cluster
     ),
     Check(("expiry",), check_expiry),
+    Check(
+        ("batch",),
+        lambda s: [Finding("batch", "ok", format_step_size(s.job))],
+        lambda s: s.job.is_recipe,
+    ),
     Check(FIT, check_fit, lambda s: s.job.is_recipe, needs=("model",)),
     Check(
         REHEARSAL,

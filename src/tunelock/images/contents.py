@@ -27,6 +27,8 @@ class Contents:
     """The version of each package, and of `python`. It may be partial, like `2.8`."""
     absent: frozenset[str] = frozenset()
     is_cpu_only: bool = False
+    cuda: tuple[int, int] | None = None
+    """The CUDA that its torch is built for."""
 
 
 def read_contents(name: ImageName, settings: Mapping[str, str]) -> Contents:
@@ -46,7 +48,10 @@ def read_contents(name: ImageName, settings: Mapping[str, str]) -> Contents:
         if found := next(filter(None, (*declared, re.search(pattern, tag))), None):
             versions[package] = found[1] if "." in found[1] else f"3.{found[1][1:]}"
     is_cpu_only = "torch" in versions and "cpu" in tag.split("-")
-    return Contents(versions, _absent(name, repository), is_cpu_only)
+    # Only the tag: CUDA_VERSION names the toolkit, and pip's torch brings a CUDA of its own.
+    built_for = re.search(r"\bcu(?:da-?)?(1\d)\.?(\d)", tag) if "torch" in versions else None
+    cuda = (int(built_for[1]), int(built_for[2])) if built_for else None
+    return Contents(versions, _absent(name, repository), is_cpu_only, cuda)
 
 
 def _absent(name: ImageName, repository: str) -> frozenset[str]:

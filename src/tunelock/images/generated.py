@@ -39,10 +39,15 @@ def split_requirements(given: Requirements) -> tuple[Requirements, Requirements 
 
 
 def generate_context(
-    base: str, baked: Requirements, *, is_recipe: bool, quantizes: bool, rewards: Iterable[str] = ()
+    base: str,
+    baked: Requirements,
+    *,
+    is_recipe: bool,
+    optional: Iterable[str] = (),
+    rewards: Iterable[str] = (),
 ) -> BuildContext:
     lines = baked.text.splitlines()
-    added = [*RUNNER_NEEDS, *(["bitsandbytes"] if quantizes else [])]
+    added = [*RUNNER_NEEDS, *optional]
     if is_recipe:
         added += with_training_libraries(baked.text).splitlines()[len(lines) :]
         added += reward_libraries(rewards, baked.text, pinned=True)

@@ -6,6 +6,7 @@ from tunelock.backends.base import Backend
 from tunelock.job.description import Job
 from tunelock.source.libraries import (
     benchmark_libraries,
+    optional_libraries,
     reward_libraries,
     rewards_of,
     with_training_libraries,
@@ -20,7 +21,7 @@ def with_recipe_libraries(job: Job, backend: Backend) -> Job:
     text = given["text"]
     if not job.image:
         text = with_training_libraries(text, torch=not backend.has_torch)
-        text += "bitsandbytes\n" if job.config.get("quantize") else ""
+        text += "".join(f"{name}\n" for name in optional_libraries(job.config))
     # pip takes no line without a hash beside lines with one. Unpinned, an image's own copy will do.
     if "--hash" not in text:
         added = reward_libraries(rewards_of(job), text, pinned=not job.image)

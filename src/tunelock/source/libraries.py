@@ -1,7 +1,8 @@
 """Adds the libraries that a job needs, and an image may lack, to its requirements."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from tunelock.job import clients
 from tunelock.job.description import Job
@@ -33,6 +34,14 @@ def with_training_libraries(requirements: str, *, torch: bool = False) -> str:
     added = [f"{name}=={TESTED[name]}" if is_free else name for name in TESTED if name not in named]
     added += [TORCH] if torch and "torch" not in named else []
     return "".join(f"{line}\n" for line in (*requirements.splitlines(), *added))
+
+
+def optional_libraries(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Return the libraries that a recipe's `train` settings call for, each with its key."""
+    return {
+        **({"bitsandbytes": "train.quantize"} if settings.get("quantize") else {}),
+        **({"deepspeed": "train.sharding"} if settings.get("sharding") == "zero3" else {}),
+    }
 
 
 def rewards_of(job: Job) -> list[str]:

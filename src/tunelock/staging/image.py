@@ -151,12 +151,16 @@ class ImageStep(Step):
 
     def _generate_context(self, base: str) -> "tuple[BuildContext, Record | None]":
         from tunelock.images.generated import generate_context, split_requirements
+        from tunelock.source.libraries import optional_libraries
         from tunelock.source.requirements import Requirements
 
         train = self.spec.train
         baked, own = split_requirements(Requirements(**self._requirements or {"text": ""}))
         build_context = generate_context(
-            base, baked, is_recipe=train.method != "script", quantizes=bool(train.quantize)
+            base,
+            baked,
+            is_recipe=train.method != "script",
+            optional=optional_libraries(dict(train)),
         )
         return build_context, asdict(own) if own else None
 

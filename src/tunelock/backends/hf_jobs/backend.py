@@ -18,12 +18,12 @@ from tunelock.backends.hf_jobs.jobs import PLATFORM, Jobs, name_of, own_namespac
 from tunelock.backends.hf_jobs.options import HfJobsOptions
 from tunelock.backends.hf_jobs.request import (
     RUNTIME_VARIABLE,
-    STOCK_IMAGE,
     build_request,
     check_flavor,
     check_job,
     runtime_path,
     signed_link,
+    stock_image,
 )
 from tunelock.backends.hf_jobs.status import has_ended, ran_out_of_ram, status_of
 from tunelock.backends.optional import cheapest_first
@@ -89,7 +89,7 @@ class HfJobsBackend(Backend):
         HfBucketStore(self.default_store()).make()
 
     def stock_image(self) -> str:
-        return STOCK_IMAGE
+        return stock_image(self.options)
 
     def count_gpus(self, variables: Mapping[str, str]) -> int | None:
         # The world size is part of a run's key, so every fallback must have as many.

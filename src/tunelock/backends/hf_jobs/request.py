@@ -16,7 +16,7 @@ from tunelock.store.hub import TOKEN_VARIABLE
 from tunelock.store.s3 import remote_errors, split_uri
 
 # CUDA 12 runs on older drivers than 13 does, and the Hub promises no version.
-STOCK_IMAGE = "pytorch/pytorch:2.13.0-cuda12.6-cudnn9-runtime"
+_STOCK_IMAGE = "pytorch/pytorch:2.13.0-cuda{}-cudnn9-runtime"
 OWN_LABEL = {"tunelock": "job"}
 """The label of every job that tunelock starts."""
 RUNTIME_VARIABLE = "TUNELOCK_RUNTIME_URL"
@@ -28,6 +28,12 @@ _PRIVATE_REGISTRY = re.compile(r"(\d{12}\.dkr\.ecr[.-][^/]+|(localhost|127\.[\d.
 
 _LONGEST_SECONDS = 7 * 86_400
 _SECONDS_BEFORE_FALLBACK = 900
+
+
+def stock_image(options: HfJobsOptions) -> str:
+    """Return PyTorch's image. Its CUDA 12.6 build, which older drivers run, lacks Blackwell."""
+    has_blackwell = any(choice.flavor.startswith("rtx-pro") for choice in options.choices)
+    return _STOCK_IMAGE.format("13.0" if has_blackwell else "12.6")
 
 
 def runtime_path(job: Job) -> str:
@@ -52,7 +58,7 @@ def build_request(job: Job, options: HfJobsOptions, namespace: str) -> dict[str,
         "namespace": namespace,
         "name": job.name,
         "labels": {**options.labels, **OWN_LABEL, "tunelock-run": run},
-        "image": job.image or STOCK_IMAGE,
+        "image": job.image or stock_image(options),
         # Isolated, or a `json.py` in the image's working folder would be imported.
         "command": [
             "python3",
