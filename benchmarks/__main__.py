@@ -38,6 +38,7 @@ BENCHMARKS = {
     "gsm8k": generation.gsm8k,
     "calls": endpoints.calls,
     "mixed": generation.mixed_lengths,
+    "tokenise": training.tokenise,
     "transfer": transfer.transfer,
     "mirror": training.mirror,
     "sweep": sweep.sweep,

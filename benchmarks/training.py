@@ -1,17 +1,29 @@
 """Real training: the quick start, and what mirroring its checkpoints costs."""
 
 import json
+import random
+import re
+import shutil
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 
 from benchmarks import servers
-from benchmarks.bench import PROGRAMS, TUNELOCK, Bench, BenchmarkError, Sample, expect, script_spec
+from benchmarks.bench import (
+    PROGRAMS,
+    ROOT,
+    TUNELOCK,
+    Bench,
+    BenchmarkError,
+    Sample,
+    expect,
+    script_spec,
+)
 from benchmarks.overhead import from_nothing
 from benchmarks.tables import Row, comparison_row
 from tunelock.data.sampling import shuffled
@@ -66,6 +78,45 @@ def mirror(bench: Bench) -> Iterator[Row]:
     )
 
 
+def tokenise(bench: Bench) -> Iterator[Row]:
+    """Time how conversations become tokens: for the first time, and after a restart."""
+    model, draw = fetch_model("HuggingFaceTB/SmolLM2-135M-Instruct"), random.Random(0)
+    words = re.findall(r"[A-Za-z]+[.,]?", (ROOT / "docs" / "recipes.md").read_text())
+
+    def say(role: str, most: int) -> dict[str, str]:
+        return {"role": role, "content": " ".join(draw.choices(words, k=draw.randint(5, most)))}
+
+    def conversation() -> str:
+        exchanges = ([say("user", 40), say("assistant", 120)] for _ in range(draw.randint(1, 3)))
+        return json.dumps({"messages": list(chain(*exchanges))}) + "\n"
+
+    rows = bench.size(20_000, 1000)
+    folder = bench.project("rows", {"train.jsonl": "".join(conversation() for _ in range(rows))})
+
+    def prepare(side: str, *, is_restart: bool = False) -> Sample:
+        if side == "tunelock" and not is_restart:
+            shutil.rmtree(folder / "tokens", ignore_errors=True)
+        sample = bench.measure(sys.executable, PROGRAMS / "tokenise.py", side, model, folder)
+        sample = replace(sample, out=sample.out.splitlines()[-1])
+        return replace(sample, seconds=sample.json["seconds"])
+
+    ours, again, theirs = bench.alternate(
+        lambda: prepare("tunelock"),
+        lambda: prepare("tunelock", is_restart=True),
+        lambda: prepare("trl"),
+        rounds=3,
+    )
+    for side in (ours, again):
+        expect(
+            "the rows, their tokens and the sum of those",
+            side.json["tokens"],
+            theirs.json["tokens"],
+        )
+    peer = "TRL's own preparation"
+    yield comparison_row(f"Tokenising {rows:,} conversations", ours, peer, theirs, 1)
+    yield comparison_row("The same after a restart", again, peer, theirs, 0.05)
+
+
 def _example(bench: Bench) -> Path:
     """Write the quick start, with its spec as JSON for the plain script, and fetch its model."""
     project = bench.folder / "dates"
@@ -83,7 +134,7 @@ def _example(bench: Bench) -> Path:
     return bench.project("dates", {"settings.json": {**spec, "examples": examples}})
 
 
-def fetch_model(name: str) -> None:
+def fetch_model(name: str) -> str:
     from huggingface_hub import snapshot_download
 
-    snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+    return snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.safetensors"])
