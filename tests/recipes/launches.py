@@ -44,6 +44,10 @@ ROWS = {
         {"prompt": [user(f"q{i}")], "chosen": [assistant("yes")], "rejected": [assistant(f"n{i}")]}
         for i in range(10)
     ],
+    "kto": [
+        {"messages": [user(f"q{i}"), assistant("yes" if i < 5 else f"n{i}")], "desirable": i < 5}
+        for i in range(10)
+    ],
     "grpo": [{"prompt": [user(f"q{i}")], "answer": str(i)} for i in range(5)],
 }
 VARYING_REWARD = [{"name": "regex", "args": {"pattern": "[a-z]"}}]

@@ -41,7 +41,8 @@ def _program(check: str, subject: Subject) -> tuple[str, list[str]]:
     if check == "entry":
         return job.source or "", _files_of(job.entry, job.workdir)
     if check == "rewards":
-        files = {reward["name"].rpartition(":")[0] for reward in job.config.get("rewards", [])}
+        names = [reward["name"] for reward in job.config.get("rewards", [])]
+        files = {name.rpartition(":")[0] for name in (*names, *job.config.get("tools", []))}
         return job.source or "", sorted(files - {""})
     own = subject.staged.evaluation.get("entry")
     return (own["tree"], _files_of(own["entry"], job.workdir)) if own else ("", [])

@@ -64,6 +64,14 @@ ANSWERS_TO_TEXT = _names(
 REFERENCES = _names("referenceanswer referenceresponse")
 """These hold the answer when no other column does, and are what GRPO's rewards compare with."""
 
+FEEDBACK = re.compile(
+    "(kto|binary)?labels?|ktotag|thumbsup|(is)?(desirable|correct|good|accepted|preferred|chosen)"
+)
+"""Matches the folded name of a column that says whether the answer is good."""
+
+RATING = re.compile("(user|human)?(feedback|rating|reward|score|vote)")
+"""Matches the folded name of a column that may say so, or may be a number of any kind."""
+
 NESTED = {"rewardmodel": ("completion", "ground_truth"), "toolconfig": ("tools", "tools")}
 """Columns that may hold a part under a key: verl's reference answer and Bedrock's tools."""
 

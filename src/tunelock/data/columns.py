@@ -10,8 +10,10 @@ from typing import Any
 
 from tunelock.data.column_names import (
     ANSWERS_TO_TEXT,
+    FEEDBACK,
     NESTED,
     PART_OF,
+    RATING,
     REFERENCES,
     USUAL_PAIRS,
     fold,
@@ -72,6 +74,11 @@ class Columns:
         wanted = [*self._named.values(), *self._placeholders]
         self._wanted = {fold(name) for path in wanted for name in (path, path.split(".")[0])}
         self.layout = lru_cache(maxsize=256)(self._find_layout)
+        if "feedback" in self.given and method != "kto":
+            raise InputError(
+                f"Only the method kto reads `feedback`, and these rows are read for {method}.",
+                "Remove it, and keep the good answers with `where`.",
+            )
         for part, text in self._templates.items():
             if part in ("prompt", "text") and not _fields(text):
                 raise InputError(
@@ -129,6 +136,8 @@ class Columns:
         self._break_ties(candidates)
         free = [key for key in keys if key not in columns.values()]
         paths |= self._add_fallbacks(free, candidates, closed)
+        if self._method == "kto":
+            self._add_feedback(free, candidates)
         columns |= {part: found[0] for part, found in candidates.items() if len(found) == 1}
         ambiguous = {part: found for part, found in candidates.items() if len(found) > 1}
         simple = None if ambiguous or paths or self._templates else _SIMPLE.get(frozenset(columns))
@@ -155,9 +164,19 @@ class Columns:
                 taken.add(part)
         beside_text = "text" in candidates and not taken & {"prompt", "messages", "completion"}
         answers = [key for key in keys if fold(key) in ANSWERS_TO_TEXT]
-        if beside_text and answers and self._method in ("sft", "dpo"):
+        if beside_text and answers and self._method in ("sft", "dpo", "kto"):
             candidates["label"] = [*candidates.get("label", []), *answers]
         return paths
+
+    def _add_feedback(self, keys: list[str], candidates: dict[str, list[str]]) -> None:
+        """Find the column that judges the answer. Without an answer, a `label` is the answer."""
+        if "feedback" in self.given or not {"completion", "messages"} & {*candidates, *self.given}:
+            return
+        candidates.pop("label", None)
+        keys = [key for key in keys if PART_OF.get(fold(key)) in (None, "label")]
+        for pattern in (FEEDBACK, RATING):
+            if found := [key for key in keys if pattern.fullmatch(fold(key))]:
+                candidates.setdefault("feedback", found)
 
     def _break_ties(self, candidates: dict[str, list[str]]) -> None:
         """Choose among several columns for one part, where a common convention decides it."""

@@ -21,11 +21,13 @@ from tunelock.data.turns import (
 _NEEDS = {
     "sft": "messages, a prompt and a completion, or text",
     "dpo": "a prompt with a chosen and a rejected answer",
+    "kto": "a prompt, an answer and a column such as `label` that says whether it is good",
     "grpo": "a prompt or messages",
 }
 _USUAL_PARTS = {
     "sft": ("prompt", "completion"),
     "dpo": ("prompt", "chosen", "rejected"),
+    "kto": ("prompt", "completion", "feedback"),
     "grpo": ("prompt", "answer"),
 }
 
@@ -89,6 +91,8 @@ class Parts:
                 "Use the method dpo, or train on the better answer with `columns: "
                 "{completion: chosen}`.",
             )
+        if method == "kto" and self.has("chosen") and self.has("rejected"):
+            return UnknownShape(f"{found}, which make a preference pair.", "Use the method dpo.")
         in_spec = ", ".join(f"{part}: COLUMN" for part in _USUAL_PARTS[method])
         flag = "--columns " if self.section == "data" else f"--set {self.section}.columns."
         as_flags = " ".join(f"{flag}{part}=COLUMN" for part in _USUAL_PARTS[method])

@@ -10,7 +10,7 @@ from tunelock.data.grouping import NO_ROW, Records, merge_groups, row_groups
 from tunelock.data.overlap import NearCopies, read_words
 from tunelock.data.profile import Overlap, Profile
 from tunelock.data.records import quoted
-from tunelock.data.row_sets import RowSet
+from tunelock.data.row_sets import FEEDBACK_LABELS, RowSet
 from tunelock.words import counted
 
 _IMBALANCED_SHARE = 0.8
@@ -51,7 +51,17 @@ def _count_labels(profile: Profile, role: str, rows: RowSet) -> None:
     profile.labels[role] = labels
     _warn_of_stray_labels(profile, role, rows, labels)
     commonest, count = next(iter(labels.items()))
-    if rows.count >= 10 and count >= _IMBALANCED_SHARE * rows.count:
+    if rows.count < 10 or count < _IMBALANCED_SHARE * rows.count:
+        return
+    if labels.keys() <= set(FEEDBACK_LABELS):
+        (rarer,) = set(FEEDBACK_LABELS) - {commonest}
+        remedy = f"Add {rarer} ones"
+        if role == "train" and rarer in labels:
+            remedy += f", or set train.args.{rarer}_weight to about {count / labels[rarer]:.0f}"
+        profile.warnings.append(
+            f"{count / rows.count:.0%} of the {role} rows are {commonest}. {remedy}."
+        )
+    else:
         profile.warnings.append(
             f"The answer is {quoted(commonest)} in {count / rows.count:.0%} of the {role} rows, "
             "so a model that always gives it would score as much."

@@ -16,7 +16,7 @@ from tunelock.data.json_values import encode_row
 from tunelock.data.mapping import RowMapper
 from tunelock.data.overlap import prompt_of
 from tunelock.data.records import BadRow, DataFile, Records, Row, place
-from tunelock.data.row_sets import MAX_LABELS, RowSet, metadata_path, pack_metadata
+from tunelock.data.row_sets import FEEDBACK_LABELS, MAX_LABELS, RowSet, metadata_path, pack_metadata
 from tunelock.data.shapes import Normaliser
 from tunelock.data.sources import LocatedSource
 from tunelock.data.turns import is_blank
@@ -178,6 +178,8 @@ class SourceReader:
         return ids.setdefault(label, len(ids))
 
     def _label(self, shaped: Row) -> str | None:
+        if "feedback" in self._normaliser.used:
+            return FEEDBACK_LABELS[shaped["desirable"]]
         if "completion" in self._normaliser.used and "messages" not in shaped:
             value = shaped.get("answer")
         elif self._normaliser.used and "messages" in shaped:

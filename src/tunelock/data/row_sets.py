@@ -16,6 +16,8 @@ from tunelock.data.origins import write_origins
 from tunelock.data.records import place
 
 MAX_LABELS = 100
+FEEDBACK_LABELS = ("undesirable", "desirable")
+"""The labels of KTO's rows."""
 _METADATA = np.dtype(
     [("hash", "<u8"), ("prompt", "<u8"), ("file", "<u4"), ("line", "<u4"), ("label", "u1")]
 )

@@ -5,6 +5,7 @@ from typing import Any
 
 from tunelock.data.column_names import fold
 from tunelock.data.columns import Columns, Layout, UnknownShape
+from tunelock.data.feedback import with_feedback
 from tunelock.data.parts import Parts, check_answers, repeats
 from tunelock.data.preferences import find_sides, implicit_pair, preference_pair, split_candidates
 from tunelock.data.records import BadRow, Row
@@ -38,6 +39,7 @@ class Normaliser:
         self._shape = {
             "sft": _supervised,
             "dpo": self._preference,
+            "kto": self._unpaired,
             "grpo": prompt_only,
             "script": self._any_shape,
         }[method]
@@ -80,6 +82,13 @@ class Normaliser:
         if self._is_eval:
             return _supervised(parts)
         raise parts.unknown("dpo")
+
+    def _unpaired(self, parts: Parts) -> Row:
+        if self._is_eval and "feedback" not in parts.values:
+            return self._preference(parts)
+        if "feedback" not in parts.values:
+            raise parts.unknown("kto")
+        return with_feedback(parts, _supervised(parts))
 
     def _any_shape(self, parts: Parts) -> Row:
         """Normalise a row of a known shape, and hand the user's program any other as it is."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
-from tunelock.data.column_names import ANSWERS_TO_TEXT, NAMES, fold
+from tunelock.data.column_names import ANSWERS_TO_TEXT, FEEDBACK, NAMES, RATING, fold
 from tunelock.data.columns import Layout
 from tunelock.data.records import BadRow, Row, quoted, quoted_list
 from tunelock.data.turns import REASONING_FIELDS, as_number, is_blank
@@ -14,10 +14,6 @@ from tunelock.errors import InputError
 from tunelock.words import printable
 
 # These match folded names.
-_FEEDBACK = re.compile(
-    "(kto|binary)?labels?|ktotag|thumbsup|(is)?(desirable|correct|good|accepted|preferred|chosen)"
-)
-_RATING = re.compile("(user|human)?(feedback|rating|reward|score|vote)")
 _REASONING = re.compile("reasoning(content)?|thinking|thoughts?|(complex)?cot|chainofthought")
 _WEIGHT = re.compile("(loss|sample|example|row)?weights?")
 _CONTEXT = re.compile(
@@ -25,7 +21,7 @@ _CONTEXT = re.compile(
     + "|(answer)?(choices|options)|(choice|option)[a-j0-9]|[a-e]|documents?|article|passages|"
     "contexts|table|schema"
 )
-_NEGATIVE = re.compile(
+NEGATIVE = re.compile(
     r"no|bad|poor|wrong|negative|rejected|incorrect|undesirable|unhelpful|(thumbs.?)?down", re.I
 )
 # These match the last word of a name, such as `doc_id`, `createdAt` or `token_count`.
@@ -98,12 +94,12 @@ class UnusedColumns:
         def unused(names: list[str]) -> list[str]:
             return [name for name in names if name not in consumed and not is_blank(row[name])]
 
-        # A pair already says which answer is better, and a bare prompt has none to mark.
+        # A pair or a KTO row already says which answer is good, and a bare prompt has none.
         if self._method != "grpo" or "answer" in shaped:
             for name in unused(groups.labels):
-                if "chosen" not in shaped or _is_weight(name):
+                if not shaped.keys() & {"chosen", "desirable"} or _is_weight(name):
                     self._check_label(name, row[name], shaped, layout)
-        if "messages" in shaped:
+        if "messages" in shaped and "desirable" not in shaped:
             for name in unused(groups.ratings):
                 self._check_label(name, row[name], shaped, layout)
         # GRPO's rewards get every column, and a spec that names the prompt has made its choice.
@@ -135,7 +131,7 @@ class UnusedColumns:
             return
         number = as_number(value)
         is_weight = _is_weight(name)
-        is_negative = bool(_NEGATIVE.fullmatch(str(value).strip())) and not is_weight
+        is_negative = bool(NEGATIVE.fullmatch(str(value).strip())) and not is_weight
         is_bad = is_negative or (number is not None and number <= 0)
         if not is_bad and (number is None or self._first_labels.setdefault(name, number) == number):
             return
@@ -220,7 +216,7 @@ def labels_and_weights(row: Row, layout: Layout) -> Row:
     return {
         name: row[name]
         for name in sorted(_column_groups(layout).labels)
-        if as_number(row[name]) is not None or _NEGATIVE.fullmatch(str(row[name]).strip())
+        if as_number(row[name]) is not None or NEGATIVE.fullmatch(str(row[name]).strip())
     }
 
 
@@ -231,8 +227,8 @@ def _column_groups(layout: Layout) -> _ColumnGroups:
     if len(content) < len(keys):
         content = [key for key in content if not _is_metadata(key, _DESCRIPTIVE)]
     return _ColumnGroups(
-        labels=[key for key in keys if _FEEDBACK.fullmatch(fold(key)) or _is_weight(key)],
-        ratings=[key for key in keys if _RATING.fullmatch(fold(key))],
+        labels=[key for key in keys if FEEDBACK.fullmatch(fold(key)) or _is_weight(key)],
+        ratings=[key for key in keys if RATING.fullmatch(fold(key))],
         reasoning=[key for key in keys if _REASONING.fullmatch(fold(key))],
         context=[key for key in keys if _is_context(key)],
         content=content,

@@ -36,12 +36,15 @@ def default_metric(
     items: Sequence[Item], method: str | None, training_labels: Collection[str]
 ) -> str:
     """Choose the metric that measures the task in the rows, which `method` has trained on."""
+    if method == "kto" and {item.is_desirable for item in items} == {True, False}:
+        return REWARD_ACCURACY
+    items = items_for(LOSS, items)
     references = [item.reference for item in items if item.reference is not None]
     if method == "grpo" and all(item.prompt for item in items):
         return REWARD
-    if all("rejected" in item.row for item in items):
-        return REWARD_ACCURACY if method == "dpo" else PREFERENCE
-    if len(references) < len(items):
+    if items and all("rejected" in item.row for item in items):
+        return REWARD_ACCURACY if method in ("dpo", "kto") else PREFERENCE
+    if len(references) < len(items) or not items:
         return LOSS
     calling = rows_with_calls(items)
     with_tools = sum(item.index in calling or "tools" in item.row for item in items)

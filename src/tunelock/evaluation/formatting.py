@@ -101,8 +101,8 @@ def verdict_notes(verdict: Verdict) -> Iterator[str]:
     yield from verdict.endpoint.notes() if verdict.endpoint else ()
     if verdict.metric == REWARD_ACCURACY:
         yield (
-            "This is the share of pairs on which the model has moved towards the chosen answer, "
-            "measured from the reference model that DPO started from. That model itself scores 50%."
+            "This is the share of rows on which the model has moved towards the better answer, "
+            "measured from the reference model that it started from. That model itself scores 50%."
         )
     if verdict.clusters:
         yield (

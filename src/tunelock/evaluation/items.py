@@ -46,10 +46,10 @@ class Item:
         """Return the generation job's input for this item, with the examples and `system`."""
         row = self.row
         tools = {"tools": row["tools"]} if row.get("tools") else {}
-        if metric in (PREFERENCE, REWARD_ACCURACY):
+        if metric in (PREFERENCE, REWARD_ACCURACY) and self.is_desirable is None:
             sides = {side: row[side] for side in ("chosen", "rejected")}
             return {"prompt": _with_examples(examples, system, row["prompt"]), **sides, **tools}
-        if metric != LOSS:
+        if metric not in (LOSS, REWARD_ACCURACY):
             columns = {"row": row} if metric == REWARD else {}
             return {"prompt": _with_examples(examples, system, self.prompt), **tools, **columns}
         if not (self.prompt or "messages" in row):
@@ -58,12 +58,20 @@ class Item:
         return {"messages": _with_examples(examples, system, answered, scored=False), **tools}
 
     @property
+    def is_desirable(self) -> bool | None:
+        """The feedback on the answer of a KTO row. It is None for any other row."""
+        feedback = self.row.get("desirable") if "messages" in self.row else None
+        return feedback if isinstance(feedback, bool) else None
+
+    @property
     def system(self) -> str | None:
         has_one = self.prompt and self.prompt[0]["role"] == "system"
         return self.prompt[0]["content"] if has_one else None
 
     def unfit_for(self, metric: str, pattern: str | None, shots: int) -> str | None:
         """Return why a metric cannot score it, or None if it can."""
+        if metric == REWARD_ACCURACY and self.is_desirable is not None:
+            return None
         if metric in (PREFERENCE, REWARD_ACCURACY):
             return None if "rejected" in self.row else "is not a preference pair"
         if metric == LOSS and isinstance(self.row.get("text"), str) and not self.prompt:
@@ -99,7 +107,12 @@ def item_of(row: Row, index: int = 0) -> Item:
 
 
 def items_for(metric: str, rows: Iterable[Item]) -> list[Item]:
-    """Return what a metric scores: under `tool_call` every answer of a row, or else its last."""
+    """Return what a metric scores: under `tool_call` every answer of a row, or else its last.
+
+    An undesirable answer is no reference, so its row is left to the metrics that need none.
+    """
+    if metric not in (REWARD_ACCURACY, PREFERENCE, JUDGE):
+        rows = [row for row in rows if row.is_desirable is not False]
     if metric != TOOL_CALL:
         return list(rows)
     return [item for last in rows for item in list(_answers(last.row, last.index)) or [last]]
@@ -126,6 +139,8 @@ def _answers(row: Row, index: int) -> Iterator[Item]:
 
 
 def _item(row: Row, index: int, prompt: list[Row], turn: Row) -> Item:
+    if (unanswered := Item(row, index, prompt)).is_desirable is False:
+        return unanswered
     inline, content = split_reasoning(turn.get("content") or "")
     reasoning = turn.get("reasoning_content") or turn.get("thinking") or inline
     calls = [call["function"] for call in turn.get("tool_calls") or []]

@@ -26,6 +26,7 @@ from tunelock.words import counted, flattened, printable
 _METHODS = {
     "sft": "supervised fine-tuning",
     "dpo": "direct preference optimisation (DPO)",
+    "kto": "Kahneman-Tversky optimisation (KTO)",
     "grpo": "group relative policy optimisation (GRPO)",
     "script": "its author's own program",
 }

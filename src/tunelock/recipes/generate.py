@@ -7,6 +7,7 @@ Each of its `sets` is one model on one file, and gives greedy answers or likelih
 - `engine`: `vllm` generates in place of transformers, where it can;
 - `likelihood`: give losses and no answers;
 - `rewards`, and the `training` that they were called in: score each answer as GRPO does;
+- `tools` to offer and run, for at most `tool_rounds` rounds of calls;
 - `benchmark`: give lm-eval's scores, as `benchmark.py` describes;
 - `optional`: if a row is unusable, skip the set and do not fail.
 """
@@ -34,6 +35,8 @@ from tunelock.recipes.likelihood import losses
 from tunelock.recipes.loaded_model import LoadedModel, ModelFiles
 from tunelock.recipes.program import Progress
 from tunelock.recipes.responses import Response, ResponseParser
+from tunelock.recipes.rewards import as_completion
+from tunelock.recipes.tools import Message, ResultEncoder, Toolbox
 
 _PROMPTS = "prompts.jsonl"
 # Finished answers are scored and saved in batches of this size, or after this time.
@@ -176,12 +179,24 @@ def _run_set(
     if entry.get("likelihood"):
         yield from _likelihoods(loaded, entry, waiting, progress)
         return
-    generation = _Generation(loaded, entry, waiting, progress)
+    with closing(Toolbox(entry.get("tools", []))) as toolbox:
+        offered = {index: toolbox.offered_to(row) for index, row in waiting.items()}
+        generation = _Generation(loaded, entry, offered, toolbox, progress)
+        yield from _generated(generation, entry, rows, toolbox, progress)
+
+
+def _generated(
+    generation: _Generation,
+    entry: Mapping[str, Any],
+    rows: Sequence[Mapping[str, Any]],
+    toolbox: Toolbox,
+    progress: Progress,
+) -> Iterator[Answers]:
     if not entry.get("rewards"):
         for batch in generation.batches():
             yield {index: _record(*answer) for index, answer in batch.items()}
         return
-    every_row = [row["row"] for row in rows]
+    every_row = [toolbox.offered_to(row["row"]) for row in rows]
     with closing(
         HeldOutRewards(entry["rewards"], every_row, **entry.get("training", {}))
     ) as rewards:
@@ -203,6 +218,7 @@ def _record(ids: Tokens, response: Response) -> dict[str, Any]:
         "malformed_call": response.malformed_call,
         "capped": response.capped,
         "tokens": len(ids),
+        **({"earlier": response.earlier} if response.earlier else {}),
         **({"text_with_calls": response.content_with_calls} if has_calls else {}),
     }
 
@@ -211,7 +227,12 @@ class _Generation:
     """One model's greedy answers to the rows of one set."""
 
     def __init__(
-        self, loaded: LoadedModel, entry: Mapping[str, Any], rows: Rows, progress: Progress
+        self,
+        loaded: LoadedModel,
+        entry: Mapping[str, Any],
+        rows: Rows,
+        toolbox: Toolbox,
+        progress: Progress,
     ) -> None:
         encoder = loaded.encoder
         self._prompts = _encoded(rows, lambda row: encoder.prompt(row["prompt"], row.get("tools")))
@@ -230,25 +251,49 @@ class _Generation:
         self._batch_size: int | None = entry.get("batch_size")
         self._parser = ResponseParser(loaded.tokenizer, encoder.template, loaded.stop_ids)
         self._loaded = loaded
+        self._toolbox = toolbox
+        self._tool_rounds: int | None = entry.get("tool_rounds") if toolbox.functions else 0
+        if toolbox.functions:
+            self._results = ResultEncoder(encoder, loaded.tokenizer, loaded.stop_ids)
         self._on_token = partial(progress.phase, "generating")
         self._on_token()
 
     def batches(self) -> Iterator[dict[int, tuple[Tokens, Response]]]:
         """Yield finished answers by their row's index: the tokens, and what they were parsed to."""
-        most = self._max_new_tokens + self._thinking_tokens
-        requests = {
-            index: Request(ids, min(most, self._context - len(ids)))
-            for index, ids in self._prompts.items()
-        }
-        answers = self._loaded.decode(requests, self._has_stopped, self._on_token, self._batch_size)
         batch, due = {}, time.monotonic() + _SAVE_SECONDS
-        for index, ids in answers:
-            batch[index] = ids, self._parse(index, ids)
+        for index, ids, response in self._answers():
+            batch[index] = ids, response
             if len(batch) == (self._batch_size or _USUAL_BATCH) or time.monotonic() > due:
                 yield dict(sorted(batch.items()))
                 batch, due = {}, time.monotonic() + _SAVE_SECONDS
         if batch:
             yield dict(sorted(batch.items()))
+
+    def _answers(self) -> Iterator[tuple[int, Tokens, Response]]:
+        """Yield each row's last turn, with all tokens after its first prompt.
+
+        The results of a turn's calls extend its prompt, if they leave room for another turn.
+        """
+        most = self._max_new_tokens + self._thinking_tokens
+        starts = {index: len(ids) for index, ids in self._prompts.items()}
+        ends = {index: min(start + most, self._context) for index, start in starts.items()}
+        earlier: dict[int, list[Message]] = {index: [] for index in starts}
+        rounds = 0
+        while earlier:
+            prompts = {index: self._prompts[index] for index in earlier}
+            requests = {i: Request(ids, ends[i] - len(ids)) for i, ids in prompts.items()}
+            for index, ids in self._loaded.decode(
+                requests, self._has_stopped, self._on_token, self._batch_size
+            ):
+                response = replace(self._parse(index, ids), earlier=earlier.pop(index))
+                so_far = prompts[index] + ids
+                results = [] if rounds == self._tool_rounds else self._toolbox.run(response)
+                if results and len(longer := so_far + self._results.encode(results)) < ends[index]:
+                    self._prompts[index] = longer
+                    earlier[index] = [*as_completion(response, self._rows[index]), *results]
+                else:
+                    yield index, so_far[starts[index] :], response
+            rounds += 1
 
     def _has_stopped(self, index: int, ids: Tokens) -> bool:
         """Return whether an answer has met a stop text, or its limit without having thought."""

@@ -15,25 +15,29 @@ from tunelock.recipes.rewards import columns_of, load_rewards
 from tunelock.recipes.rollouts import COLUMNS, RewardWatch, Trainer, with_prompts
 from tunelock.recipes.rows import Row
 from tunelock.recipes.settings import Settings
+from tunelock.recipes.tools import Toolbox
 from tunelock.recipes.training import Training, run_recipe
 
 
 def train(training: Training) -> None:
     settings = training.settings
     rewards = load_rewards(settings.rewards, columns_of(training.places.data / "train.jsonl"))
+    toolbox = Toolbox(settings.tools)
     training.load(GRPOConfig, **defaults(settings))
 
     def encode(row: Row) -> tuple[Row, bool]:
+        row = toolbox.offered_to(row)
         prompt_ids = training.encoder.prompt(row["prompt"], row.get("tools"))
         return {"prompt_ids": prompt_ids, "row": json.dumps(row)}, False
 
-    datasets = training.datasets(COLUMNS, encode, depends_on=())
+    datasets = training.datasets(COLUMNS, encode, depends_on=toolbox.schemas)
     require_a_round(training.args, len(datasets["train_dataset"]))
     training.run(
         Trainer,
         callbacks=[RewardWatch(training.progress)],
         reward_funcs=rewards,
-        template=training.encoder.template,
+        encoder=training.encoder,
+        toolbox=toolbox,
         **{name: dataset.with_transform(with_prompts) for name, dataset in datasets.items()},
     )
 

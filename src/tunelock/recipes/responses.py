@@ -48,6 +48,8 @@ class Response:
     """The content, followed by the calls as the model wrote them."""
     raw_content: str
     """The same after the reasoning, which stands between `<think>` tags under any template."""
+    earlier: Sequence[Mapping[str, Any]] = ()
+    """The messages between the prompt and this turn: calls that were run, and their results."""
 
     @classmethod
     def of_text(cls, text: str) -> Response:

@@ -37,7 +37,7 @@ def as_completion(response: Response, row: Mapping[str, Any]) -> list[dict[str, 
         "tool_calls": calls,
         "raw_content": response.raw_content,
     }
-    return [message]
+    return [*map(dict, response.earlier), message]
 
 
 def _texts(completions: Completions, pattern: str = "") -> list[str]:
@@ -111,15 +111,20 @@ def load_rewards(entries: Sequence[Mapping[str, Any]], columns: Collection[str])
 def _find(name: str) -> Reward:
     if name in BUILT_IN:
         return BUILT_IN[name]
-    file, _, attribute = name.rpartition(":")
-    if not file:
+    if not name.rpartition(":")[0]:
         raise InputError(
             f"'{name}' is not a built-in reward.",
             f"{suggest(name, BUILT_IN)} Name your own as 'file.py:function'.",
         )
+    return import_function(name, "reward")
+
+
+def import_function(name: str, kind: str) -> Callable[..., Any]:
+    """Return the user's `file.py:function`, which is a reward or a tool."""
+    file, _, attribute = name.rpartition(":")
     if not Path(file).is_file():
         raise InputError(
-            f"The reward '{name}' needs {file}, which is not in the source.", "Add it."
+            f"The {kind} '{name}' needs {file}, which is not in the source.", "Add it."
         )
     module = _import(Path(file))
     function = getattr(module, attribute, None)

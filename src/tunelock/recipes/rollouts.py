@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from transformers import TrainerCallback
 from trl import GRPOTrainer
+from trl.trainer import grpo_trainer
 
-from tunelock.chat.template import Template
+from tunelock.chat.encoding import Encoder
 from tunelock.recipes.program import Progress
 from tunelock.recipes.responses import ResponseParser
 from tunelock.recipes.resumable import Resumable, derived_seed
 from tunelock.recipes.rewards import as_completion
 from tunelock.recipes.rows import TEXT, TOKENS
+from tunelock.recipes.tools import Message, ResultEncoder, Toolbox, calls_to_run
 
 COLUMNS = {"prompt_ids": TOKENS, "row": TEXT}
 _ROUNDS_BEFORE_WARNING = 5
@@ -28,19 +32,56 @@ def with_prompts(batch: dict[str, list[Any]]) -> dict[str, list[Any]]:
 
 
 class Trainer(Resumable, GRPOTrainer):  # type: ignore[misc]
-    def __init__(self, *args: Any, template: Template, **trl: Any) -> None:
-        super().__init__(*args, **trl)
-        self._parser = ResponseParser(self.processing_class, template, self.eos_token_ids)
+    def __init__(self, *args: Any, encoder: Encoder, toolbox: Toolbox, **trl: Any) -> None:
+        # TRL takes tools only under the chat templates that it lists, for which it has a parser
+        # and a way to append results. The methods below do both under any template.
+        with mock.patch.multiple(
+            grpo_trainer,
+            supports_tool_calling=lambda _: True,
+            is_chat_template_prefix_preserving=lambda _: True,
+            add_response_schema=lambda tokenizer: tokenizer,
+        ):
+            super().__init__(*args, tools=list(toolbox.functions.values()), **trl)
+        tokenizer, stop_ids = self.processing_class, self.eos_token_ids
+        self._parser = ResponseParser(tokenizer, encoder.template, stop_ids)
+        self._schemas = toolbox.schemas
+        if self.tools:
+            self._results = ResultEncoder(encoder, tokenizer, stop_ids)
+
+    def _tool_call_loop(
+        self, prompts: Any, prompt_ids: Any, completion_ids: Any, _: Any, *others: Any
+    ) -> Any:
+        """Run TRL's loop of calls and further turns, with each turn parsed as evaluation does."""
+
+        def parse(_: Any, ids: list[int], prefix: list[int], **__: Any) -> Message:
+            response = self._parser.parse(prefix, ids, self._schemas)
+            response = replace(response, tool_calls=calls_to_run(response))
+            return as_completion(response, {"tools": self._schemas})[0]
+
+        pairs = zip(prompt_ids, completion_ids, strict=True)
+        first_turns = [[parse(None, ids, prompt)] for prompt, ids in pairs]
+        with mock.patch.object(grpo_trainer, "parse_response", parse):
+            return super()._tool_call_loop(
+                prompts, prompt_ids, completion_ids, first_turns, *others
+            )
+
+    def _get_tool_suffix_ids(self, tool_messages: list[Message]) -> list[int]:
+        return self._results.encode(tool_messages)
 
     def _calculate_rewards(
-        self, inputs: list[dict[str, Any]], prompts: Any, _: Any, completion_ids: list[list[int]]
+        self,
+        inputs: list[dict[str, Any]],
+        prompts: Any,
+        completions: Any,
+        completion_ids: list[list[int]],
     ) -> Any:
         """Give the rewards parsed completions, as evaluation does, in place of TRL's plain text."""
-        completions = []
-        for given, ids in zip(inputs, completion_ids, strict=True):
-            row = json.loads(given["row"])
-            response = self._parser.parse(given["prompt_ids"], ids, row.get("tools"))
-            completions.append(as_completion(response, row))
+        if not self.tools:
+            completions = []
+            for given, ids in zip(inputs, completion_ids, strict=True):
+                row = json.loads(given["row"])
+                response = self._parser.parse(given["prompt_ids"], ids, row.get("tools"))
+                completions.append(as_completion(response, row))
         return super()._calculate_rewards(inputs, prompts, completions, completion_ids)
 
     def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> Any:

@@ -22,6 +22,7 @@ class Settings:
     merge: bool = False
     keep_best: bool = False
     rewards: list[dict[str, Any]] = field(default_factory=list)
+    tools: list[str] = field(default_factory=list)
     seed: int = 42
     base: dict[str, str | None] = field(default_factory=dict)
     checkpoint_seconds: float = 600

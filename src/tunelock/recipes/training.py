@@ -1,4 +1,4 @@
-"""The steps that SFT, DPO and GRPO share: load, encode, train and export."""
+"""The steps that the recipes share: load, encode, train and export."""
 
 from __future__ import annotations
 

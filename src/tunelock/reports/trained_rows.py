@@ -4,6 +4,7 @@ from tunelock.chat import DEFAULT_MAX_LENGTH
 from tunelock.hashing import digest_value
 from tunelock.runs.references import identity
 from tunelock.runs.run import Run
+from tunelock.spec.train import RECIPES
 from tunelock.store import paths
 from tunelock.store.records import peek_record
 
@@ -14,7 +15,7 @@ def rows_trained_on(run: Run) -> int | None:
     train = invocation.spec.get("train", {})
     method = run.record["inputs"].get("method")
     attempt = run.training.latest_recorded()
-    if method not in ("sft", "dpo", "grpo") or attempt is None or attempt.state != "succeeded":
+    if method not in RECIPES or attempt is None or attempt.state != "succeeded":
         return None
     if (recorded := attempt.result.metrics.get("train_rows")) is not None:
         return int(recorded)

@@ -178,6 +178,7 @@ def _recipe_config(spec: Spec, model: Record) -> Record:
             {**reward.model_dump(), "name": shipped["name"], **_judge_settings(spec, reward.name)}
             for reward, shipped in zip(train.rewards, settings.get("rewards", []), strict=True)
         ],
+        **({"tools": settings["tools"]} if train.tools else {}),
         "base": {"name": model["name"], "revision": model.get("commit")},
         "checkpoint_seconds": spec.recovery.checkpoint_minutes * 60,
         "keep_checkpoints": spec.recovery.keep_checkpoints,

@@ -14,7 +14,7 @@ from tunelock.source.imports import bundle_path
 from tunelock.spec.root import Spec
 from tunelock.store.records import Record
 
-RECIPE_VERSIONS = {"sft": 1, "dpo": 1, "grpo": 1}
+RECIPE_VERSIONS = {"sft": 1, "dpo": 1, "kto": 1, "grpo": 1}
 """Raise one only to correct a recipe's results: it retrains every run of that method."""
 
 UNKEYED_SECTIONS = (
@@ -86,6 +86,9 @@ def train_settings(spec: Spec) -> dict[str, Any]:
     for reward in settings.get("rewards", []):
         file, _, function = reward["name"].rpartition(":")
         reward["name"] = f"{bundle_path(file)}:{function}" if file else function
+    if spec.train.tools:
+        parts = (name.rpartition(":") for name in spec.train.tools)
+        settings["tools"] = [f"{bundle_path(file)}:{function}" for file, _, function in parts]
     if spec.train.method != "script":
         for name, file in option_files(spec).items():
             settings["args"][name] = bundle_path(file)

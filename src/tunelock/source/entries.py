@@ -25,18 +25,20 @@ def option_files(spec: Spec) -> dict[str, str]:
     }
 
 
-def own_rewards(spec: Spec) -> list[tuple[str, str]]:
-    """Return the file and the function of each reward that is not built in."""
-    parts = (reward.name.rpartition(":") for reward in spec.train.rewards)
-    return [(file, function) for file, _, function in parts if file]
+def own_functions(spec: Spec) -> list[tuple[str, str, str]]:
+    """Return the key, the file and the function of each tool, and of the user's own rewards."""
+    named = [("train.rewards", reward.name) for reward in spec.train.rewards]
+    named += [("train.tools", name) for name in spec.train.tools]
+    parts = ((key, *name.rpartition(":")) for key, name in named)
+    return [(key, file, function) for key, file, _, function in parts if file]
 
 
 def resolve_entry(spec: Spec, bundle: Bundle, key: str = "train.entry") -> dict[str, str]:
     """Return the job's entry: its kind, and its target as seen from the working folder."""
     train = spec.train
     if train.entry is None:
-        for path, function in own_rewards(spec):
-            shipped = _require_file(bundle, bundle_path(path), "train.rewards")
+        for setting, path, function in own_functions(spec):
+            shipped = _require_file(bundle, bundle_path(path), setting)
             _require_function(bundle, shipped, function)
         return {"kind": "recipe", "target": train.method}
     workdir = posixpath.normpath(train.workdir or ".")

@@ -17,6 +17,7 @@ PARTS = (
     "answer",
     "chosen",
     "rejected",
+    "feedback",
     "text",
     "system",
     "history",

@@ -17,7 +17,7 @@ from tunelock.spec.overrides import apply_override, parse_override
 from tunelock.spec.problems import Problem, problems_of
 from tunelock.spec.root import Spec
 from tunelock.spec.stages import STAGE_PREFIX, chain_problems, in_stage, raw_stages, split_stages
-from tunelock.spec.train import NEEDS_RUNNER, misplaced_keys
+from tunelock.spec.train import NEEDS_RUNNER, RECIPES, misplaced_keys
 from tunelock.spec.yaml import Document, Location, read_yaml
 
 Overrides = Sequence[str] | Mapping[str, Any]
@@ -217,7 +217,7 @@ def _across_sections(values: dict[str, Any]) -> Iterable[Problem]:
         for key in ("model", "backup"):
             if values.get(key):
                 yield Problem((key,), f"{NEEDS_RUNNER}.")
-    if method in ("sft", "dpo", "grpo"):
+    if method in RECIPES:
         for key, example in (("model", "owner/name"), ("data", "{train: train.jsonl}")):
             only_evaluates = key == "data" and not train and _has_own_rows(values)
             if values.get(key) is None and not only_evaluates:

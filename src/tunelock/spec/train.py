@@ -18,9 +18,10 @@ from tunelock.spec.fields import (
     shorthand,
 )
 
-Method = Literal["sft", "dpo", "grpo", "script"]
+Method = Literal["sft", "dpo", "kto", "grpo", "script"]
+RECIPES = ("sft", "dpo", "kto", "grpo")
 
-_RECIPE_ONLY = ("lora", "quantize", "sharding", "merge", "keep_best", "rewards")
+_RECIPE_ONLY = ("lora", "quantize", "sharding", "merge", "keep_best", "rewards", "tools")
 _WATCHED = ("workdir", "checkpoints", "exports", "never_mirror", "progress", "outputs")
 _SCRIPT_ONLY = ("entry", "command", "extra_args", "metrics", *_WATCHED)
 _RUNNER_ONLY = ("setup", *_WATCHED)
@@ -103,6 +104,8 @@ class Train(Section):
         list[Annotated[Reward, BeforeValidator(shorthand("name"))]], one_or_many
     ] = []
     """GRPO's rewards."""
+    tools: Texts = []
+    """Functions that the model may call in GRPO's rollouts, each as `file.py:function`."""
 
     entry: Text | None = None
     """A Python file, a module, `module:function` or a shell script."""
@@ -177,6 +180,16 @@ class Train(Section):
             raise ValueError(f"{value!r} is not a count. Give 1 or more, or 'auto' for all GPUs")
         return value
 
+    @field_validator("tools")
+    @classmethod
+    def _tools_are_functions(cls, tools: list[str]) -> list[str]:
+        for name in tools:
+            if not re.fullmatch(r".+\.py:\w+", name):
+                raise ValueError(
+                    f"{name!r} does not name a function. Write it like tools.py:search"
+                )
+        return tools
+
     @field_validator("inputs")
     @classmethod
     def _input_names(cls, inputs: dict[str, Input]) -> dict[str, Input]:
@@ -219,16 +232,16 @@ def misplaced_keys(train: dict[str, Any], may_be_image_alone: bool) -> dict[str,
         elif "entry" not in given:
             found["entry"] = "is missing. Name the program to run, like 'entry: train.py'"
         return found
-    if method not in ("sft", "dpo", "grpo"):
+    if method not in RECIPES:
         return {}
     found = dict.fromkeys(given & {*_SCRIPT_ONLY}, "needs 'method: script'. Set it, or remove this")
     if method == "grpo" and "rewards" not in given:
         found["rewards"] = "is missing. GRPO needs at least one, like 'rewards: [numeric]'"
-    if method != "grpo" and "rewards" in given:
-        found["rewards"] = f"has no effect on {method}. Remove it, or set 'method: grpo'"
     other = {"fsdp": "deepspeed", "zero3": "fsdp"}.get(str(train.get("sharding")))
     if isinstance(args := train.get("args"), dict) and args.get(other):
         found["sharding"] = f"contradicts 'train.args.{other}'. Remove one of them"
+    for key in given & {"rewards", "tools"} if method != "grpo" else ():
+        found[key] = f"has no effect on {method}. Remove it, or set 'method: grpo'"
     if "lora" not in given:
         for key in given & {"quantize", "merge"}:
             found[key] = "needs an adapter. Add 'lora: {r: 16}'"

@@ -9,7 +9,7 @@ from pathlib import Path
 from tunelock.evaluation.suites import suites_of
 from tunelock.runs.context import Context
 from tunelock.source.bundle import Bundle, BundleFile
-from tunelock.source.entries import own_rewards
+from tunelock.source.entries import own_functions
 from tunelock.source.imports import bundle_path
 from tunelock.spec.root import Spec
 from tunelock.staging.rows import data_sources, local_data_paths
@@ -40,7 +40,7 @@ def without_other_stages_code(bundle: Bundle, spec: Spec, stages: Iterable[Spec]
     for other in (stage for stage in stages if stage.name != spec.name):
         named |= _evaluation_code(other) | _entry_files(other.train.entry, other)
         files = [part.map_file for rows in data_sources(other).values() for part in rows.parts]
-        files += (file for file, _ in own_rewards(other))
+        files += (file for _, file, _ in own_functions(other))
         named |= {bundle_path(file) for file in files if file}
     # A file that turns out to be used may itself use another.
     while (dropped := _unused(bundle, spec, named)) != named:

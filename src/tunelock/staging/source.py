@@ -19,7 +19,7 @@ from tunelock.runs.scratch import scratch_folder
 from tunelock.runs.staged import StagedSource
 from tunelock.source.bundle import Bundle, write_archive
 from tunelock.source.collect import collect_source
-from tunelock.source.entries import option_files, own_rewards, resolve_entry
+from tunelock.source.entries import option_files, own_functions, resolve_entry
 from tunelock.source.imports import add_files, bundle_path, collect_imports
 from tunelock.source.secret_scan import refuse_secrets
 from tunelock.spec.image import STOCK
@@ -87,7 +87,7 @@ class SourceStep(Step):
                 whole_packages=whole_packages,
             )
         else:
-            files = [file for file, _ in own_rewards(self.spec)]
+            files = [file for _, file, _ in own_functions(self.spec)]
             bundle = collect_imports(files, context.folder, exclude=exclude)
         if train.method != "script":
             named = option_files(self.spec).values()

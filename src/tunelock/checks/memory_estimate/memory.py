@@ -189,7 +189,7 @@ def has_reference(workload: Workload) -> bool:
     """Return whether a reference model is loaded. Under LoRA, the base serves as one."""
     if workload.lora is not None or workload.method == "sft":
         return False
-    if workload.method == "dpo":
+    if workload.method in ("dpo", "kto"):
         return not workload.args.get("precompute_ref_log_probs")
     return workload.option("beta", 0.0) != 0
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def data(
     file: str,
     *,
-    method: Literal["sft", "dpo", "grpo", "script"] = "sft",
+    method: Literal["sft", "dpo", "kto", "grpo", "script"] = "sft",
     rows: Switch = False,
     eval: str | None = None,
     holdout: float | None = None,

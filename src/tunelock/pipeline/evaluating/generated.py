@@ -15,6 +15,7 @@ from tunelock.evaluation.suites import Suite
 from tunelock.evaluation.verdict import Verdict
 from tunelock.job.description import Job
 from tunelock.pipeline.evaluating.generation import write_prompts
+from tunelock.pipeline.evaluating.rows import is_trained_task
 from tunelock.pipeline.evaluating.scoring import Scorer, with_generation
 from tunelock.pipeline.evaluating.staged import FewShot, StagedSuite
 from tunelock.runs.verdicts import keep_scores
@@ -72,10 +73,11 @@ class GeneratedSuite:
         if staged.metric == metrics.REWARD_ACCURACY and candidate.base is None:
             if suite.metric:
                 raise InputError(
-                    f"{suite.key}.metric: {suite.metric} needs the model that DPO started from.",
+                    f"{suite.key}.metric: {suite.metric} needs the model from before training.",
                     f"Name a run or --model, or use {metrics.PREFERENCE}.",
                 )
-            staged = staged.model_copy(update={"metric": metrics.PREFERENCE})
+            fallback = metrics.PREFERENCE if rows[0].is_desirable is None else metrics.LOSS
+            staged = staged.model_copy(update={"metric": fallback})
         self._store = store
         self._suite = suite
         self._staged = staged
@@ -99,7 +101,7 @@ class GeneratedSuite:
             "baseline": (examples[: suite.baseline_shots], suite.baseline.system),
             "candidate": (examples[: suite.settings.shots], None),
         }
-        options = self._options(training)
+        options = self._options(training) | self._tool_options(training)
         found = {}
 
         def add(role: str, model: str, inputs: list[Record], options: Record) -> None:
@@ -167,7 +169,9 @@ class GeneratedSuite:
         if self._metric not in metrics.LIKELIHOOD:
             return []
         left_out = set(self._staged.overlapping)
-        usable = [i for i, item in enumerate(self._items) if item.prompt and i not in left_out]
+        usable = [
+            i for i, item in enumerate(self._items) if item.prompt and item.index not in left_out
+        ]
         return usable[:_SAMPLES]
 
     def _options(self, training: Job) -> Record:
@@ -185,6 +189,22 @@ class GeneratedSuite:
         group = training.config["args"].get("num_generations", GENERATIONS)
         last_step = {"group": int(group), "steps": int(self._candidate.metrics.get("steps", 1))}
         return {**options, "code": training.source, "training": last_step}
+
+    def _tool_options(self, training: Job) -> Record:
+        """Return the options that let both models use the training's tools on its own task."""
+        tools = training.config.get("tools")
+        reads_answers = self._metric not in (*metrics.LIKELIHOOD, metrics.TOOL_CALL)
+        if not (tools and reads_answers and is_trained_task(self._suite)):
+            return {}
+        args = training.config["args"]
+        # The limit covers the calls and their results too, so the references say little about it.
+        length = int(args.get("max_completion_length") or COMPLETION_LENGTH)
+        return {
+            **self._generation_options(TokenLimits(length)),
+            "tools": tools,
+            "tool_rounds": args.get("max_tool_calling_iterations"),
+            "code": training.source,
+        }
 
     def _generation_options(self, default: TokenLimits) -> Record:
         settings = self._suite.settings

@@ -11,8 +11,16 @@ from tunelock.evaluation.defaults import (
     has_short_answers,
     rows_with_calls,
 )
-from tunelock.evaluation.items import Item, item_of, read_items
-from tunelock.evaluation.metrics import BUILT_IN, JUDGE, LIKELIHOOD, LOSS, REWARD, TOOL_CALL
+from tunelock.evaluation.items import Item, item_of, items_for, read_items
+from tunelock.evaluation.metrics import (
+    BUILT_IN,
+    JUDGE,
+    LIKELIHOOD,
+    LOSS,
+    REWARD,
+    REWARD_ACCURACY,
+    TOOL_CALL,
+)
 from tunelock.evaluation.spec_problems import gate_problems
 from tunelock.evaluation.suites import Suite
 from tunelock.matching import MATCHERS
@@ -44,7 +52,7 @@ def held_out_items(store: Store, tree: str) -> list[Item]:
 def reading_method(spec: Spec, suite: Suite) -> str:
     """Return the method whose shape suits a suite's own rows. GRPO's keeps every column."""
     # Another task's rows have neither the rewards' columns nor, in GRPO's shape, their calls.
-    is_default = suite.metric is None and not _is_trained_task(suite)
+    is_default = suite.metric is None and not is_trained_task(suite)
     is_rewarded = spec.train.method == "grpo" and suite.metric not in (
         *LIKELIHOOD,
         JUDGE,
@@ -52,6 +60,8 @@ def reading_method(spec: Spec, suite: Suite) -> str:
     )
     if (is_rewarded and not is_default) or suite.metric_file or suite.settings.pattern:
         return "grpo"
+    if spec.train.method == "kto":
+        return "kto"
     return "dpo" if suite.metric in (None, *LIKELIHOOD) and suite.metric != LOSS else "sft"
 
 
@@ -59,7 +69,7 @@ def choose_metric(
     spec: Spec, suite: Suite, items: Sequence[Item], labels: Collection[str], folder: Path
 ) -> str:
     """Return the metric, having made sure that it can score every row and serve the gate."""
-    method = spec.train.method if _is_trained_task(suite) else None
+    method = spec.train.method if is_trained_task(suite) else None
     metric = suite.metric or default_metric(items, method, labels)
     if suite.metric is None and metric == LOSS and suite.settings.judge:
         metric = JUDGE if all(item.prompt for item in items) else LOSS
@@ -73,7 +83,11 @@ def choose_metric(
         _refuse_gate_that_misses_wrong_answers(suite, metric, items)
     needs_answers = metric == REWARD and any(r.name in MATCHERS for r in spec.train.rewards)
     shots = max(suite.settings.shots, suite.baseline_shots)
+    _check_feedback(suite, metric, items)
+    scored = {item.index for item in items_for(metric, items)}
     for index, item in enumerate(items):
+        if item.index not in scored:
+            continue
         fault = item.unfit_for(metric, suite.settings.pattern, shots)
         if needs_answers and item.reference is None:
             fault = item.unfit_for("exact_match", None, shots)
@@ -90,6 +104,22 @@ def choose_metric(
     for limit, problem in gate_problems(suite, metric) if metric in BUILT_IN else ():
         raise InputError(f"{suite.key}.gate.{limit}: {problem}")
     return metric
+
+
+def _check_feedback(suite: Suite, metric: str, items: Sequence[Item]) -> None:
+    """Refuse KTO's rows if they leave the metric nothing to measure."""
+    kinds = {item.is_desirable for item in items}
+    if metric == REWARD_ACCURACY and kinds not in ({None}, {True, False}):
+        raise InputError(
+            f"{suite.key}: {metric} needs preference pairs alone, or else both desirable and "
+            "undesirable answers alone.",
+            "Hold out more rows, with 'data.stratify'.",
+        )
+    if not items_for(metric, items):
+        raise InputError(
+            f"{suite.key}: every held-out answer is undesirable, so {metric} has no reference.",
+            "Hold out more rows, with 'data.stratify'.",
+        )
 
 
 def _refuse_gate_that_misses_wrong_answers(
@@ -150,14 +180,14 @@ def choose_few_shot(
         TOOL_CALL,
     ):
         return None
-    has_examples = count and _is_trained_task(suite)
+    has_examples = count and is_trained_task(suite)
     drawn = _draw(items, training, count, seed, _FEW_SHOTS) if has_examples else []
     short = (e.row for e in drawn if len(json.dumps(e.row)) * _FEW_SHOTS <= _LONGEST_EXAMPLES)
     found = FewShot(examples=list(short)[:_FEW_SHOTS], labels=find_labels(items, labels))
     return found if found.examples or found.labels else None
 
 
-def _is_trained_task(suite: Suite) -> bool:
+def is_trained_task(suite: Suite) -> bool:
     """Return whether its rows are like the training rows. A further suite's own may be any."""
     return suite.name == MAIN or suite.data is None
 

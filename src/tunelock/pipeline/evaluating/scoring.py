@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import median
 
 from tunelock.errors import InputError
 from tunelock.evaluation import metrics
@@ -45,7 +46,7 @@ class Scorer:
         baseline: list[Record] | None,
         reference: list[Record] | None = None,
     ) -> list[Scored]:
-        """Score each model's records. `reference` holds those of the model DPO started from."""
+        """Score each model's records. `reference` holds those of the model before training."""
         # Both losses are divided by the tuned model's tokens, since tokenizers may differ.
         tokens = [max(each["sides"][0]["tokens"], 1) for each in candidate if "sides" in each]
         models = [
@@ -87,7 +88,16 @@ class Scorer:
         if reference is None:
             return [Answer(_prefers_chosen(*pair)) for pair in sides]
         pairs = zip(sides, reference, strict=True)
-        margins = (_log_odds(*pair) - _log_odds(*other["sides"]) for pair, other in pairs)
+        if self._items[0].is_desirable is None:
+            margins = [_log_odds(*pair) - _log_odds(*other["sides"]) for pair, other in pairs]
+        else:
+            # Against the median, chance is 50% even if all answers fall and most are undesirable.
+            rewards = [other["sides"][0]["loss"] - own[0]["loss"] for own, other in pairs]
+            middle = median(rewards)
+            margins = [
+                reward - middle if item.is_desirable else middle - reward
+                for item, reward in zip(self._items, rewards, strict=True)
+            ]
         # The reference model has no margin over itself, so it scores as a coin would.
         return [Answer(0.5 if abs(m) < _TIED_MARGIN else float(m > 0)) for m in margins]
 

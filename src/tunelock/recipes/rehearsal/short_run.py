@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -18,14 +20,16 @@ from tunelock.recipes import models
 from tunelock.recipes.program import DivergedError
 from tunelock.recipes.rehearsal import scaling
 from tunelock.recipes.rehearsal.architecture import Adapter
+from tunelock.recipes.rehearsal.guards import TooSlow, no_network, time_limit
 from tunelock.recipes.rehearsal.job import RehearsalJob, finding_of, format_error
 from tunelock.recipes.rehearsal.launch import READING_ROWS, LaunchState, launch_recipe
 from tunelock.recipes.rehearsal.sampling import write_sample
 from tunelock.recipes.rehearsal.shrinking import ShrinkingError, shrunken_model
-from tunelock.recipes.rehearsal.user_rewards import GuardedRewards, RewardError
+from tunelock.recipes.rehearsal.user_rewards import SECONDS, GuardedRewards, RewardError
 from tunelock.recipes.rewards import columns_of
 from tunelock.recipes.rows import NoAnswerFitsError
 from tunelock.recipes.settings import Settings
+from tunelock.recipes.tools import Toolbox
 
 _WEIGHTS = re.compile(r".*\.(safetensors|bin|pt|pth|gguf|index\.json)|(adapter_)?config\.json")
 _NOT_ON_A_CPU = re.compile(
@@ -45,6 +49,16 @@ def check_short_run(
     if job.method == "grpo":
         entries = _load_rewards(rewards, job, data / "train.jsonl", samples["train"][0])
         settings = replace(settings, rewards=entries)
+    if settings.tools:
+        try:
+            with no_network(), time_limit(SECONDS), mock.patch.dict(os.environ, job.env):
+                Toolbox(settings.tools)
+            left_out.append("calls of the tools")
+        except InputError as error:
+            return finding_of("rehearsal", "failed", [error])
+        except (Exception, SystemExit, TooSlow) as error:
+            message = f"The tools cannot be imported here ({format_error(error)})."
+            return Finding("rehearsal", "could_not_check", message, TRY_A_SHORT_RUN)
     try:
         small = shrunken_model(config)
     except ShrinkingError as error:
