@@ -80,7 +80,7 @@ def row(row):
 
 def test_map_changes_and_drops_rows_with_a_seed(save, load, capfd):
     save("clean.py", CLEAN), save("helper.py", "PREFIX = 'item'")
-    path = save("r.jsonl", "".join(f'{{"n": {n}, "price": 1.10}}\n' for n in range(600)))
+    path = save("r.jsonl", "".join(f'{{"n": {n}, "price": 1.10}}\n' for n in range(600)) + "{}")
     first = load({"path": path, "map": "clean.py:row"})
     assert kinds(first.rows) == {"item": 200}
     assert answers(first.rows) == {"1.10": 200}

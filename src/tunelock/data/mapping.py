@@ -32,10 +32,13 @@ class RowMapper:
     def __init__(self, function: str, folder: Path, seed: int) -> None:
         self._name = f"`map: {function}`"
         self.left_out = 0
+        file, _, attribute = function.rpartition(":")
+        if not (folder / (path := Path(file).expanduser())).is_file():
+            raise InputError(f"{self._name}: there is no file {file} in {folder}.", "Correct it.")
         # -P keeps a file like the user's `json.py` from hiding the module that it is named for.
         # -B leaves no bytecode, which an edit within the same second would not outdate.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-B", "-m", __name__, function, str(seed)],
+            [sys.executable, "-P", "-B", "-m", __name__, f"{path}:{attribute}", str(seed)],
             cwd=folder,
             env={**os.environ, "PYTHONHASHSEED": "0"},
             stdin=subprocess.PIPE,

@@ -98,6 +98,8 @@ class SourceReader:
                     DataFile(copy, name, options, self._normaliser.columns.is_column)
                 ) as file:
                     records = read_records(file)
+                    if where or mapper:
+                        records = (each for each in records if not _is_empty(each[1]))
                     records = where.apply(records, file) if where else records
                     records = mapper.apply(records, file) if mapper else records
                     self._read_file(file, records, rows, metadata)
@@ -142,7 +144,7 @@ class SourceReader:
                 raise file.row_error(unclear, line) from None
             except BadRow as bad:
                 self._row_warnings.clear()
-                if isinstance(row, dict) and all(map(is_blank, row.values())):
+                if _is_empty(row):
                     continue
                 self.dropped += 1
                 if len(self._bad_rows) < _BAD_ROWS_SHOWN:
@@ -231,6 +233,10 @@ class SourceReader:
             dropped, total = counted(self.dropped, "bad row"), self.dropped + self._count
             self.warnings.append(f"Dropped {dropped} of {total:,} from the {self._role} data.")
             self.warnings += self._bad_row_lines()
+
+
+def _is_empty(row: Row | BadRow) -> bool:
+    return isinstance(row, dict) and all(map(is_blank, row.values()))
 
 
 def _lost_a_backslash(encoded: bytes) -> bool:
