@@ -100,6 +100,7 @@ def answers_in(examples):
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_the_trained_tokens_follow_the_prompt_and_parse_back(name, prepared, tmp_path):
     from tunelock.recipes.responses import ResponseParser
+    from tunelock.recipes.tools import ResultEncoder
 
     source = (SHIPPED_WITH_TRL / f"{name}.jinja").read_text(encoding="utf-8")
     markers = sorted(set(re.findall(MARKERS, source)))
@@ -128,5 +129,10 @@ def test_the_trained_tokens_follow_the_prompt_and_parse_back(name, prepared, tmp
         parsed = [parser.parse(prompt, answer, tools) for prompt, answer in trained]
         assert [(p.reasoning, p.content.strip(), p.tool_calls) for p in parsed] == expected, kind
         assert not parsed[-1].capped, kind
+        if RESULT in messages:
+            prompt, _ = trained[-1]
+            result = ResultEncoder(encoder, backend, encoder.stop_ids).encode([RESULT])
+            assert prompt[-len(result) :] == result
+            assert prompt[-len(result) - 1] in encoder.stop_ids
         if SYSTEM in messages:
             assert SYSTEM["content"] in tokenizer.decode(trained[0][0])

@@ -23,9 +23,7 @@ class Trainer(Resumable, KTOTrainer):  # type: ignore[misc]
             dataset = dataset.shuffle(seed=args.data_seed, keep_in_memory=True)
         if not self.calculate_KL:
             return dataset
-        size, file = args.per_device_train_batch_size, f"{name}-kl-{args.process_index}.arrow"
-        file = str(self.places.scratch / file)
-        return dataset.map(_mismatch, batched=True, batch_size=size, cache_file_name=file)
+        return dataset.map(_mismatch, batched=True, batch_size=args.per_device_train_batch_size)
 
 
 def _mismatch(batch: dict[str, list[Any]]) -> dict[str, list[Any]]:

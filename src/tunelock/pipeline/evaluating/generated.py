@@ -191,17 +191,15 @@ class GeneratedSuite:
         return {**options, "code": training.source, "training": last_step}
 
     def _tool_options(self, training: Job) -> Record:
-        """Return the options that let both models use the training's tools on its own task."""
-        tools = training.config.get("tools")
-        reads_answers = self._metric not in (*metrics.LIKELIHOOD, metrics.TOOL_CALL)
-        if not (tools and reads_answers and is_trained_task(self._suite)):
+        """Return the options that let both models use the training's tools."""
+        if not runs_tools(training, self._suite, self._metric):
             return {}
         args = training.config["args"]
         # The limit covers the calls and their results too, so the references say little about it.
         length = int(args.get("max_completion_length") or COMPLETION_LENGTH)
         return {
             **self._generation_options(TokenLimits(length)),
-            "tools": tools,
+            "tools": training.config["tools"],
             "tool_rounds": args.get("max_tool_calling_iterations"),
             "code": training.source,
         }
@@ -210,6 +208,12 @@ class GeneratedSuite:
         settings = self._suite.settings
         limits = TokenLimits(settings.max_new_tokens) if settings.max_new_tokens else default
         return {**asdict(limits), "stop": settings.stop}
+
+
+def runs_tools(training: Job, suite: Suite, metric: str) -> bool:
+    """Return whether a suite scores answers to the trained task, and that task has tools."""
+    reads_answers = metric not in (*metrics.LIKELIHOOD, metrics.TOOL_CALL)
+    return bool(training.config.get("tools")) and reads_answers and is_trained_task(suite)
 
 
 def _system_with_labels(item: Item, few_shot: FewShot) -> str | None:

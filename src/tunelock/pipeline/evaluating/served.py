@@ -17,7 +17,7 @@ from tunelock.hashing import digest_file, digest_value
 from tunelock.home import hash_cache
 from tunelock.job.description import Job
 from tunelock.pipeline.evaluating.answers import AnswerCache
-from tunelock.pipeline.evaluating.generated import Candidate
+from tunelock.pipeline.evaluating.generated import Candidate, runs_tools
 from tunelock.pipeline.evaluating.generation import GenerationRequest
 from tunelock.pipeline.evaluating.rows import held_out_items
 from tunelock.pipeline.evaluating.step import EvaluateStep
@@ -125,7 +125,12 @@ class ServedEvaluation(EvaluateStep):
         super().__init__(run.context, run.staged.evaluation, run.job, lambda: candidate)
         self._trained = {suite.suite: suite for suite in trained.all_suites} if trained else {}
         self._run_answers = self._answers
-        self._suites = [suite for suite in self._suites if not suite.is_reported]
+        self._suites = [
+            suite
+            for suite in self._suites
+            if not suite.is_reported
+            and not runs_tools(run.job, suite, self._staged[suite.name].metric)
+        ]
         self.unchecked = sorted(self._trained.keys() - {suite.name for suite in self._suites})
 
     def evaluate(self, name: str, file: ServedFile) -> Quantization:
