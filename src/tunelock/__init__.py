@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         compare,
         evaluate,
         plan,
+        promote,
         publish,
         run,
         scores,
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from tunelock.pipeline.exporting import export
     from tunelock.pipeline.predicting import Predictions, predict
     from tunelock.planning import Plan
+    from tunelock.publishing.listing import list_runs
+    from tunelock.publishing.promotion import Promotion
     from tunelock.publishing.publish import Publication
     from tunelock.reports.comparison import Comparison
     from tunelock.reports.scored_rows import ScoredRow, Scores
@@ -44,6 +47,7 @@ __all__ = [
     "InputError",
     "Plan",
     "Predictions",
+    "Promotion",
     "Publication",
     "RunFailed",
     "RunReport",
@@ -57,8 +61,10 @@ __all__ = [
     "compare",
     "evaluate",
     "export",
+    "list_runs",
     "plan",
     "predict",
+    "promote",
     "publish",
     "run",
     "scores",
@@ -74,6 +80,7 @@ _MODULES = {
     "InputError": "tunelock.errors",
     "Plan": "tunelock.planning",
     "Predictions": "tunelock.pipeline.predicting",
+    "Promotion": "tunelock.publishing.promotion",
     "Publication": "tunelock.publishing.publish",
     "RunFailed": "tunelock.runs.report",
     "RunReport": "tunelock.runs.report",
@@ -87,8 +94,10 @@ _MODULES = {
     "compare": "tunelock.api",
     "evaluate": "tunelock.api",
     "export": "tunelock.pipeline.exporting",
+    "list_runs": "tunelock.publishing.listing",
     "plan": "tunelock.api",
     "predict": "tunelock.pipeline.predicting",
+    "promote": "tunelock.api",
     "publish": "tunelock.api",
     "run": "tunelock.api",
     "scores": "tunelock.api",

@@ -26,6 +26,7 @@ from tunelock.spec.loading import Overrides
 
 if TYPE_CHECKING:
     from tunelock.planning import Plan
+    from tunelock.publishing.promotion import Promotion
     from tunelock.publishing.publish import Publication
     from tunelock.reports.comparison import Comparison
     from tunelock.reports.scored_rows import Scores
@@ -228,6 +229,22 @@ def publish(
         check_ambiguous_name(found)
     flags = {"public": public, "with_inputs": with_inputs, "with_exports": with_exports}
     return publish_run(found, to, exports_to_publish, **flags)
+
+
+def promote(run: str, alias: str, *, remove: bool = False) -> "Promotion":
+    """Do what `tunelock promote` does, and return what it prints with `--json`.
+
+    A gate that has not passed raises a `TunelockError` whose `exit_code` is 3.
+    """
+    from tunelock.publishing.promotion import promote_run
+    from tunelock.publishing.publish import check_ambiguous_name
+
+    found = resolve_run(run)
+    if run == found.name and remove:
+        found = resolve_run(f"{run}@{alias}")
+    elif run == found.name:
+        check_ambiguous_name(found, "promote")
+    return promote_run(found, alias, remove=remove)
 
 
 def run_flow(context: Context) -> RunReport:

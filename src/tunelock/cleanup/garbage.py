@@ -17,6 +17,7 @@ from tunelock.home import home
 from tunelock.job.description import Job
 from tunelock.job.workspace import workspace_name
 from tunelock.runs import events, scratch
+from tunelock.runs.aliases import aliases_by_run
 from tunelock.runs.attempts import Attempts
 from tunelock.runs.catalog import known_stores, runs_in
 from tunelock.runs.edited_files import find_edited
@@ -145,6 +146,7 @@ class _StoreScan:
         self._finished = {run.id for run in ended if _finished_job(run.training)}
         self._needs = {run.id: set(_needed_by(run)) for run in self._runs}
         self._kept_answers = set(self._answers())
+        self._aliases = aliases_by_run(store)
         self.spared: list[Spared] = []
 
     def old_runs(self, keep: int, named: set[str]) -> set[str]:
@@ -208,6 +210,9 @@ class _StoreScan:
         """Return why a run must stay and what the user can do about it, or None."""
         if run_id in self._live:
             return "it may still be running", f"Stop it with `tunelock cancel {run_id}`"
+        for alias in self._aliases.get(run_id, ()):
+            remedy = f"Promote another run, or use `tunelock promote {run_id} {alias} --remove`"
+            return f"it has the alias {alias}", remedy
         inside = f"{paths.Run(run_id).prefix}/"
         for other, needs in self._needs.items():
             if other not in deleted and any(prefix.startswith(inside) for prefix in needs):

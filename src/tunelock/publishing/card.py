@@ -3,17 +3,14 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from tunelock.evaluation.formatting import (
-    format_few_shot,
-    gain_words,
     tool_lines,
-    verdict_notes,
     weakest_first,
 )
 from tunelock.evaluation.verdict import Verdict
 from tunelock.publishing.lock import INPUTS, Lock
+from tunelock.publishing.markdown import as_code, as_table, as_text, verdict_table
 from tunelock.publishing.portable import anonymized, base_name
 from tunelock.runs import formatting
 from tunelock.runs.exports import Export, score_table
@@ -21,7 +18,7 @@ from tunelock.runs.references import ADAPTER_CONFIG
 from tunelock.spec.data import recorded_parts
 from tunelock.spec.publishing import LOCK
 from tunelock.store.records import Record
-from tunelock.words import counted, flattened, printable
+from tunelock.words import counted, flattened
 
 _METHODS = {
     "sft": "supervised fine-tuning",
@@ -36,7 +33,6 @@ _EXPORTS = {
     "gguf": "these files as `llama-server` scored them, and a Modelfile for Ollama",
 }
 _HUB_DATASET = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)")
-_LONGEST_VALUE = 300
 _MOST_LABELS = 100
 _MACHINE_SETTINGS = ("env", "setup")
 """The keys of `train` that the card leaves out, since they say little about the model."""
@@ -82,14 +78,14 @@ def _front_matter(lock: Lock, model: Record) -> Iterator[str]:
 
 
 def _summary(lock: Lock, model: Record) -> Iterator[str]:
-    yield f"# {_text(lock.spec['name'])}"
+    yield f"# {as_text(lock.spec['name'])}"
     what = {"peft": "An adapter", "transformers": "A model", None: "The output"}[_library(lock)]
     base = ""
     if "hub" in model:
         link = f"https://huggingface.co/{model['hub']}/tree/{model['commit']}"
-        base = f" from [{_text(model['hub'])}]({link})"
+        base = f" from [{as_text(model['hub'])}]({link})"
     elif model:
-        base = f" from {_code(base_name(model)[2:])}, a model that is not on the Hub,"
+        base = f" from {as_code(base_name(model)[2:])}, a model that is not on the Hub,"
     yield f"{what}, trained{base} by {_METHODS[lock.inputs['method']]}. Run: `{lock.run}`."
 
 
@@ -103,53 +99,10 @@ def _evaluation(lock: Lock, gates: dict[str, Record]) -> Iterator[str]:
         yield "It passed the gate in the last column, which is the one that was applied."
     else:
         yield "**No gate was applied:** it was published whatever its scores."
-    head = ("Suite", "Metric", "Rows", "Baseline", "This model", "Gain (95% interval)", "Gate")
-    yield _table(head, [_suite(suite, gates.get(suite.suite)) for suite in verdict.all_suites])
-    notes = [note for suite in verdict.all_suites if (note := _notes(suite))]
-    if any(suite.interval for suite in verdict.all_suites):
-        notes.append("Gains are paired row by row. The gain of a percentage is in points.")
-    yield "\n".join(f"- {note}" for note in notes)
+    yield from verdict_table(verdict, gates)
     for suite in verdict.all_suites:
         yield from _labels(suite)
         yield from _tool_use(suite)
-
-
-def _suite(suite: Verdict, gate: Record | None) -> list[str]:
-    gain = "-" if suite.gain is None else suite.format_gain(suite.gain)
-    if suite.interval:
-        low, high = map(suite.format_gain, suite.interval)
-        gain += f" ({low} to {high}): {suite.outcome}"
-    lower = " (lower is closer in style)" if suite.measures_style else " (lower is better)"
-    rows = f"{suite.n or 0:,}" if suite.unit == "row" else counted(suite.n or 0, suite.unit)
-    return [
-        _text(suite.suite),
-        _text(suite.metric) + (lower if suite.lower_is_better else ""),
-        "-" if suite.n is None else rows,
-        "-" if suite.baseline is None else suite.format_score(suite.baseline),
-        f"**{suite.format_score(suite.candidate)}**",
-        gain,
-        ", ".join(_code(f"{name}: {limit}") for name, limit in (gate or {}).items()) or "none",
-    ]
-
-
-def _notes(suite: Verdict) -> str:
-    _, won, lost = gain_words(suite)
-    counts = {
-        f"{suite.unit}s {won}": suite.won,
-        lost: suite.lost,
-        "answers unparsed": suite.unparsed or None,
-        "answers cut at the length limit": suite.capped or None,
-        "of the baseline's answers cut": suite.baseline_capped or None,
-        f"{suite.unit}s left out for overlapping the training data": suite.overlapping or None,
-        f"{suite.unit}s left out as repeats": suite.repeated or None,
-    }
-    facts = [f"against {_text(suite.against)}"] if suite.against else ["no baseline"]
-    facts += [] if suite.n else ["the score is the program's own word"]
-    facts += [f"{count:,} {what}" for what, count in counts.items() if count is not None]
-    facts += [] if suite.p_value is None else [f"p = {suite.p_value:.2g}"]
-    few_shot = [f"{format_few_shot(suite.few_shot)}."] if suite.few_shot else []
-    opening = f"{_text(suite.suite)}: {', '.join(facts)}."
-    return " ".join([opening, *few_shot, *verdict_notes(suite)])
 
 
 def _labels(suite: Verdict) -> Iterator[str]:
@@ -160,14 +113,14 @@ def _labels(suite: Verdict) -> Iterator[str]:
     listed = "labels with the lowest recall come first"
     if len(labels) > _MOST_LABELS:
         listed = f"table has the {_MOST_LABELS} of {len(labels):,} labels with the lowest recall"
-    yield f"### By label: {_text(suite.suite)}"
+    yield f"### By label: {as_text(suite.suite)}"
     yield (
         f"Macro-F1 is {found.macro_f1:.1%}{theirs}. "
         f"{counted(found.invented, 'answer')} named an invented label. The {listed}."
     )
     rows = [
         [
-            _code(each.label),
+            as_code(each.label),
             f"{each.rows:,}",
             f"{each.right:,}",
             f"{each.recall:.1%}" if each.rows else "-",
@@ -176,12 +129,12 @@ def _labels(suite: Verdict) -> Iterator[str]:
         ]
         for each in labels[:_MOST_LABELS]
     ]
-    yield _table(("Label", "Rows", "Right", "Recall", "Precision", "F1"), rows)
+    yield as_table(("Label", "Rows", "Right", "Recall", "Precision", "F1"), rows)
 
 
 def _tool_use(suite: Verdict) -> Iterator[str]:
     if suite.tool_use:
-        yield f"### Tool use: {_text(suite.suite)}"
+        yield f"### Tool use: {as_text(suite.suite)}"
         yield "\n".join(f"- {line}." for line in tool_lines(suite))
 
 
@@ -210,11 +163,11 @@ def _usage(lock: Lock, model: Record) -> Iterator[str]:
         yield (
             f"**The adapter needs its base model, which is not on the Hub.** "
             f"{where if lock.carried and 'tree' in model else 'Ask the publisher for it'}. "
-            f"`{ADAPTER_CONFIG}` looks for it at {_code(base_name(model))}; or load it yourself, "
+            f"`{ADAPTER_CONFIG}` looks for it at {as_code(base_name(model))}; or load it yourself, "
             "and call `PeftModel.from_pretrained(base, place)`."
         )
     if system:
-        yield f"It was trained with the system prompt {_code(system)}."
+        yield f"It was trained with the system prompt {as_code(system)}."
 
 
 def _chat_example(system: str | None) -> list[str]:
@@ -245,11 +198,11 @@ def _training(lock: Lock, trained_rows: int | None) -> Iterator[str]:
         key: value for key, value in lock.spec["train"].items() if key not in _MACHINE_SETTINGS
     }
     settings = flattened({"method": lock.inputs["method"], "seed": 42, **train})
-    yield _table(("Setting", "Value"), [[_code(k), _code(v)] for k, v in settings.items()])
+    yield as_table(("Setting", "Value"), [[as_code(k), as_code(v)] for k, v in settings.items()])
     if lock.data:
         yield from _data(lock, trained_rows)
     if lock.versions:
-        yield f"Versions: {', '.join(_text(f'{n} {v}') for n, v in lock.versions.items())}."
+        yield f"Versions: {', '.join(as_text(f'{n} {v}') for n, v in lock.versions.items())}."
 
 
 def _data(lock: Lock, trained: int | None) -> Iterator[str]:
@@ -262,7 +215,7 @@ def _data(lock: Lock, trained: int | None) -> Iterator[str]:
         for role, it in lock.data.items()
     ]
     heading = "Rows prepared" if trained is None else "Rows"
-    yield _table(("Data", "From", heading, "SHA-256"), rows)
+    yield as_table(("Data", "From", heading, "SHA-256"), rows)
     if is_fewer:
         yield formatting.UNTRAINED_ROWS_NOTE
 
@@ -275,7 +228,7 @@ def _origin(data: Record, role: str) -> str:
         paths = part["path"]
         names += [p if p.startswith("hf://") else p.rstrip("/").rpartition("/")[2] for p in paths]
         names += [part[key] for key in ("config", "split") if part.get(key)]
-    return ", ".join(map(_code, names))
+    return ", ".join(map(as_code, names))
 
 
 def _reproducing(lock: Lock) -> Iterator[str]:
@@ -297,9 +250,9 @@ def _exports(exports: Sequence[Export]) -> Iterator[str]:
         yield f"`{export.format}/` holds {_EXPORTS[export.format]}."
         if passed := [each for each in export.quantizations if each.passed]:
             head, *rows = score_table(export.model_copy(update={"quantizations": passed}))
-            yield _table(head, [list(map(_text, row)) for row in rows])
+            yield as_table(head, [list(map(as_text, row)) for row in rows])
         if export.unchecked:
-            yield f"They were not evaluated on {_text(', '.join(export.unchecked))}."
+            yield f"They were not evaluated on {as_text(', '.join(export.unchecked))}."
 
 
 def _library(lock: Lock) -> str | None:
@@ -308,26 +261,3 @@ def _library(lock: Lock) -> str | None:
         return "peft"
     has_weights = any(name.startswith(("model", "pytorch_model")) for name in lock.outputs)
     return "transformers" if "config.json" in lock.outputs and has_weights else None
-
-
-def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [head, ["---"] * len(head), *rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _plain(value: Any) -> str:
-    value = anonymized(value)
-    text = printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
-
-
-def _text(value: Any) -> str:
-    """Escape a user's text, so that Markdown finds no markup, link or formula in it."""
-    markup = r"[^\w .,/+()-]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\."
-    return re.sub(markup, lambda found: f"&#{ord(found[0])};", _plain(value))
-
-
-def _code(value: Any) -> str:
-    """Format a value as a code span, or as escaped text if it could end the span or the cell."""
-    text = _plain(value)
-    return _text(text) if re.search(r"[`|<$]", text) or not text.strip() else f"`{text}`"

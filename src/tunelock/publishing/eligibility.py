@@ -1,4 +1,4 @@
-"""Refuses to publish a run that is unfinished, or has not passed its current gate."""
+"""Refuses to publish or promote a run that is unfinished, or has not passed its current gate."""
 
 from tunelock.errors import InputError, TunelockError
 from tunelock.evaluation.verdict import Verdict
@@ -16,23 +16,24 @@ class GateNotPassedError(TunelockError):
     exit_code = 3
 
 
-def require_publishable(run: Run) -> tuple[Attempt, Verdict | None]:
+def require_publishable(run: Run, verb: str = "publish") -> tuple[Attempt, Verdict | None]:
     """Return the attempt that holds the model and the run's verdict, or raise why it may not go."""
+    done = f"{verb.removesuffix('e')}ed"
     if not run.trains:
         subject = run.record.get("subject", {}).get("run")
         hint = f"The run that it evaluated is {subject}." if subject else ""
-        raise InputError(f"{run.id} only evaluated a model, and has none to publish.", hint)
+        raise InputError(f"{run.id} only evaluated a model, and has none to {verb}.", hint)
     summary, attempt = summarize(run), run.training.latest()
     finish = f"Finish it with `tunelock run {run.id}`."
     if attempt is None or summary["status"] not in ("succeeded", "gate_failed"):
         state = summary["status"].replace("_", " ")
-        raise InputError(f"{run.id} cannot be published: its status is '{state}'.", finish)
+        raise InputError(f"{run.id} cannot be {done}: its status is '{state}'.", finish)
     verdict = Verdict.model_validate(summary["evaluation"]) if summary["evaluation"] else None
     gate_results = {suite.gate for suite in verdict.all_suites if suite.gate} if verdict else set()
     if verdict and not verdict.passed:
         how = "failed" if "failed" in gate_results else "was inconclusive"
         raise GateNotPassedError(
-            f"{run.id} is not published, since its gate {how}: {'; '.join(verdict.reasons)}.",
+            f"{run.id} is not {done}, since its gate {how}: {'; '.join(verdict.reasons)}.",
             "To evaluate it on more rows or with another gate, which trains nothing, change "
             f"'evaluate' in its spec and run that, or use `tunelock run {run.id} --set "
             "evaluate.KEY=VALUE`.",
@@ -42,11 +43,11 @@ def require_publishable(run: Run) -> tuple[Attempt, Verdict | None]:
     if is_stale or (is_gated and not gate_results):
         what = "gate" if is_gated else "evaluation"
         raise InputError(
-            f"{run.id} cannot be published: it has no verdict under its current {what}.", finish
+            f"{run.id} cannot be {done}: it has no verdict under its current {what}.", finish
         )
     if verdict and gate_results and verdict.sweep_size < (size := sweep_size(run)):
         raise InputError(
-            f"{run.id} cannot be published: its sweep has grown to {size:,} runs since it passed "
+            f"{run.id} cannot be {done}: its sweep has grown to {size:,} runs since it passed "
             "its gate.",
             f"`tunelock run {run.id}` corrects its verdict for that, and starts no job.",
         )

@@ -9,11 +9,15 @@ from tunelock.runs.logs import describe_attempt, timeline
 from tunelock.runs.run import Run, output_folder, page_file
 from tunelock.store.records import Record
 
+STATUSES = (
+    *("prepared", "queued", "running", "paused", "lost", "uncollected", "evaluating"),
+    *("succeeded", "gate_failed", "failed", "evaluation_failed", "cancelled", "over_budget"),
+)
 _UNDERWAY = ("claimed", "queued", "running")
 
 
 class RunSummary(TypedDict):
-    """One entry of `tunelock runs --json`."""
+    """What `runs` and `show` both say of a run."""
 
     run: str
     name: str

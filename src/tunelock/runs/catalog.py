@@ -16,6 +16,7 @@ from tunelock.errors import (
 )
 from tunelock.home import home, home_folder
 from tunelock.runs import events
+from tunelock.runs.aliases import alias_history, split_alias
 from tunelock.runs.known_stores import KnownStore, remembered_stores
 from tunelock.runs.run import KEY_LENGTH, Run
 from tunelock.runs.stages import chain_name
@@ -99,8 +100,44 @@ def newest(runs: list[Run]) -> Run | None:
     return max((run for run in runs if run.record), key=lambda run: run.created_at, default=None)
 
 
+def stores_with_alias(name: str, alias: str) -> list[Store]:
+    """Return the stores that hold an alias's history. One that may, and is unreadable, raises."""
+    found = []
+    for known in remembered_stores():
+        try:
+            if (store := known.open()).children(paths.alias(name, alias)):
+                found.append(store)
+        except TunelockError as error:
+            if known.may_hold(name) and not isinstance(error, NotFoundError):
+                raise TransientError(
+                    f"{name}@{alias} may be in a store that cannot be read. {error}",
+                    _how_to_forget(known),
+                ) from None
+    return found
+
+
+def find_promoted_run(name: str, alias: str, other_than: str | None = None) -> Run:
+    """Return the run that has an alias or, if that is `other_than`, the one that had it before."""
+    stores = stores_with_alias(name, alias)
+    holders = [change.run for change in reversed(alias_history(stores, name, alias))]
+    if not (holders and holders[0]):
+        raise NoSuchRunError(
+            f"No run is {name}@{alias}.", f"Give one the alias: `tunelock promote {name} {alias}`."
+        )
+    chosen = next((run for run in holders if run and run != other_than), None)
+    if chosen is None:
+        raise NoSuchRunError(f"{other_than} is {name}@{alias} itself, and no run was before it.")
+    # The same id may be in other stores too, unfinished or with another verdict.
+    found = [run for store in stores if (run := Run(store, chosen)).record]
+    if not found:
+        raise NoSuchRunError(f"{name}@{alias} means {chosen}, which is in no store used from here.")
+    return max(found, key=lambda run: bool(run.report()))
+
+
 def find_run(reference: str) -> Run:
-    """Return the run that an id, a name (its newest run) or a unique prefix means."""
+    """Return the run that an id, a name (its newest run), `NAME@ALIAS` or a prefix means."""
+    if aliased := split_alias(reference):
+        return find_promoted_run(*aliased)
     unreached: list[str] = []
     runs = list(all_runs(reference, unreached))
     same_id = [run for run in runs if run.id == reference]

@@ -2,7 +2,8 @@
 
 from tunelock.errors import InputError
 from tunelock.runs import events
-from tunelock.runs.catalog import NoSuchRunError, all_runs, find_run, runs_in
+from tunelock.runs.aliases import split_alias
+from tunelock.runs.catalog import NoSuchRunError, all_runs, find_promoted_run, find_run, runs_in
 from tunelock.runs.context import Context
 from tunelock.runs.run import Run
 from tunelock.runs.verdicts import gate_limits
@@ -29,9 +30,18 @@ def find_model_run(reference: str) -> Run:
 
 def find_baseline_run(context: Context, reference: str, candidate: str | None) -> Run:
     """Return the run that a baseline means now. A name never means the evaluated `candidate`."""
-    if runs_in(context.store, reference):
+    if runs_in(context.store, reference.partition("@")[0]):
         # A new machine has not used the spec's store yet, and would not look in it.
         context.remember_store()
+    if aliased := split_alias(reference):
+        try:
+            return find_promoted_run(*aliased, other_than=candidate)
+        except NoSuchRunError as error:
+            raise NoSuchRunError(
+                f"evaluate.baseline: {error.message}",
+                "Evaluate the first run without it, as in --set evaluate.baseline=null, and "
+                f"give that the alias with `tunelock promote RUN {aliased[1]}`.",
+            ) from None
     runs = _runs_named(reference)
     if not runs and reference != context.spec.name:
         return find_run(reference)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 RUNS = "runs"
+ALIASES = "aliases"
 TREES = "trees"
 STEPS = "steps"
 LEFTOVERS = "leftovers"
@@ -36,6 +37,11 @@ def step_result(step: str, key: str) -> str:
 
 def pin(name: str, reference_digest: str) -> str:
     return f"pins/{name}/{reference_digest}.json"
+
+
+def alias(name: str, alias: str) -> str:
+    """One numbered record for each time that `name@alias` was moved."""
+    return f"{ALIASES}/{name}/{alias}"
 
 
 def fresh_starts(name: str, key: str) -> str:

@@ -1,67 +1,91 @@
 """`tunelock runs`."""
 
 import time
-from dataclasses import replace
 
 from tunelock.cli.options import Switch
 from tunelock.cli.output import show, show_json, show_status, showing_messages
-from tunelock.errors import TunelockError
 from tunelock.evaluation.verdict import Verdict
-from tunelock.reports.summary import RunSummary, summarize
-from tunelock.runs.catalog import all_runs
+from tunelock.publishing.listing import GateResult, ListedRun, Order, list_runs
 from tunelock.runs.costs import dollars
-from tunelock.runs.run import Run
 from tunelock.store.records import Record
-from tunelock.store.trees import in_parallel
 from tunelock.words import duration, table
 
+_SHOWN_IF_FILLED = ("METRIC", "GATE", "ALIASES", "PUBLISHED", "COST")
 
-def runs(name: str | None = None, /, *, json: Switch = False) -> None:
-    """List the runs of every store that was used from here, newest first.
+
+def runs(
+    name: str | None = None,
+    /,
+    *,
+    status: str | None = None,
+    gate: GateResult | None = None,
+    metric: str | None = None,
+    promoted: Switch = False,
+    published: Switch = False,
+    sort: Order = "newest",
+    limit: int | None = None,
+    json: Switch = False,
+) -> None:
+    """List the runs of every store that was used from here.
 
     Parameters
     ----------
     name
         List only the runs of this name.
+    status
+        List only the runs with this status, such as running or failed.
+    gate
+        List only the runs whose gate had this result.
+    metric
+        List only the runs that were scored by this metric.
+    promoted
+        List only the runs that have an alias.
+    published
+        List only the runs that were published.
+    sort
+        The order. By score, each metric's best run comes first; by cost, the dearest.
+    limit
+        List at most this many.
     json
         Print one JSON list.
     """
     with showing_messages():
-        chosen = [run for run in all_runs(name) if name in (None, run.name)]
-    summaries = [summary for summary in in_parallel(_summary, chosen) if summary]
-    summaries.sort(key=lambda summary: summary["created_at"], reverse=True)
+        found = list_runs(
+            name,
+            status=status,
+            gate=gate,
+            metric=metric,
+            promoted=promoted,
+            published=published,
+            sort=sort,
+            limit=limit,
+        )
     if json:
-        show_json(summaries)
-    elif summaries:
-        rows = [_row(summary) for summary in summaries]
-        is_shown = {
-            "COST": any(summary["cost"] for summary in summaries),
-            "STORE": len({summary["store"] for summary in summaries}) > 1,
-        }
+        show_json(found)
+    elif found:
+        rows = [_row(summary) for summary in found]
+        is_shown = {column: any(row[column] for row in rows) for column in _SHOWN_IF_FILLED}
+        is_shown["STORE"] = len({summary["store"] for summary in found}) > 1
         columns = [column for column in rows[0] if is_shown.get(column, True)]
         show(table([columns, *([row[column] for column in columns] for row in rows)]))
+    elif any((status, gate, metric, promoted, published)):
+        show_status("No run passes these filters.")
     else:
         show_status("There are no runs yet. `tunelock init` writes an example.")
 
 
-def _summary(run: Run) -> RunSummary | None:
-    # A copy, so that the records which it reads are not kept for the whole list.
-    run = replace(run)
-    try:
-        return summarize(run) if run.record else None
-    except TunelockError as error:
-        show_status(f"Warning: {run.id} is left out. {error}")
-        return None
-
-
-def _row(summary: RunSummary) -> dict[str, str]:
+def _row(summary: ListedRun) -> dict[str, str]:
     steps = summary["step"], summary["total"]
     return {
         "RUN": summary["run"],
         "STATUS": "not evaluated yet" if summary["awaits_verdict"] else summary["status"],
         "ATTEMPTS": str(summary["attempts"]),
         "STEP": "/".join(str(step) for step in steps if step is not None),
+        "METRIC": summary["metric"] or "",
         "SCORE": _score(summary["evaluation"]) if summary["evaluation"] else "",
+        "GATE": summary["gate"] or "",
+        "ALIASES": ",".join(summary["aliases"]),
+        "PUBLISHED": "yes" if summary["published"] else "",
         "COST": _cost(summary["cost"]) if summary["cost"] else "",
         "AGE": duration(max(time.time() - summary["created_at"], 0)),
         "STORE": summary["store"],
