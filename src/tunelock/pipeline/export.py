@@ -113,7 +113,6 @@ class ExportStep(Step):
         stored = self._evaluation.run().value
         base, metrics = self._run.job.models.get("model"), self._trained.result.metrics
         candidate = Candidate(self._model, base, metrics=metrics)
-        candidate = candidate.with_named_base(self._run.staged.evaluation)
         trained = Verdict.model_validate(stored) if stored else None
         evaluation = ServedEvaluation(self._run, candidate, trained)
         verdicts = [
