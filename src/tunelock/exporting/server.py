@@ -22,6 +22,7 @@ from tunelock.store.records import Record
 Item = TypeVar("Item")
 
 _SLOTS = 4
+_HARDWARE = ("LLAMA_ARG_THREADS", "LLAMA_ARG_N_GPU_LAYERS", "LLAMA_ARG_DEVICE")
 _FIRST_CANDIDATES = 16
 _CERTAIN = 1e9
 """A bias that makes the server sample a token whatever its logit."""
@@ -133,8 +134,6 @@ class Server:
 @contextmanager
 def serving(program: Path, file: Path, tokens: int) -> Iterator[Server]:
     """Serve a file, with room for `tokens` in each slot, on a socket of this user alone."""
-    # Such a variable could replace the file's template, which is the very thing to be checked.
-    variables = {name: text for name, text in os.environ.items() if not name.startswith("LLAMA_")}
     # In the system's folder, since a socket's path may have only about 100 characters.
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w+b") as log:
         socket = f"{folder}/server.sock"
@@ -145,7 +144,7 @@ def serving(program: Path, file: Path, tokens: int) -> Iterator[Server]:
             httpx.Client(transport=transport, base_url="http://localhost", timeout=None) as client,
             subprocess.Popen(
                 ["sh", "-c", _UNTIL_INPUT_ENDS, "sh", *command],
-                env={**variables, "LLAMA_ARG_CACHE_RAM": "0"},
+                env=_variables(),
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -160,6 +159,18 @@ def serving(program: Path, file: Path, tokens: int) -> Iterator[Server]:
                 output = Path(log.name).read_text(errors="replace")
                 hint = "Check that the file is whole, and that llama.cpp knows its model."
                 raise program_error(f"llama-server stopped on {file}", output, hint) from None
+
+
+def _variables() -> dict[str, str]:
+    """Return the server's environment. Of llama.cpp's settings, only those of hardware are kept.
+
+    Another could replace the file's template, which is the very thing to be checked.
+    """
+    kept = {n: v for n, v in os.environ.items() if not n.startswith("LLAMA_") or n in _HARDWARE}
+    # By default it takes every core, and its threads spin while they wait for a busy one.
+    threads = kept.get("OMP_NUM_THREADS", "")
+    default = {"LLAMA_ARG_THREADS": threads} if threads.isdecimal() else {}
+    return {**default, **kept, "LLAMA_ARG_CACHE_RAM": "0"}
 
 
 def _is_ready(client: httpx.Client) -> bool:
