@@ -128,7 +128,7 @@ class ServedEvaluation(EvaluateStep):
         self._suites = [
             suite
             for suite in self._suites
-            if not suite.is_reported
+            if not (suite.is_reported or suite.settings.benchmark)
             and not runs_tools(run.job, suite, self._staged[suite.name].metric)
         ]
         self.unchecked = sorted(self._trained.keys() - {suite.name for suite in self._suites})
