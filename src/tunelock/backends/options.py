@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from tunelock.spec.fields import Section, Spelled, as_json, as_seconds
+from tunelock.secret_detection import is_secret_name
+from tunelock.spec.fields import Section, Spelled, Text, as_json, as_seconds
 
 AnyOptions = TypeVar("AnyOptions", bound=Section)
 
@@ -22,7 +23,19 @@ def _exact_text(value: Any) -> Any:
     return text
 
 
+def _public_variable(name: str) -> str:
+    if is_secret_name(name):
+        raise ValueError(
+            f"{name} looks secret, and a job's variables are visible. "
+            f"Export it in your shell and write 'secrets: [{name}]'"
+        )
+    if name.startswith("TUNELOCK_"):
+        raise ValueError(f"{name} is for tunelock to set. Take it out")
+    return name
+
+
 Exact = Annotated[str, BeforeValidator(_exact_text)]
+PublicVariable = Annotated[Text, AfterValidator(_public_variable)]
 Seconds = Annotated[int, BeforeValidator(as_seconds)]
 Hourly = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 

@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tunelock.backends.options import Exact, Hourly, Seconds
-from tunelock.secret_detection import is_secret_name
+from tunelock.backends.options import Exact, Hourly, PublicVariable, Seconds
 from tunelock.spec.fields import SECONDS_IN, Section, Text, one_or_many, shorthand
 
 _VOLUME = re.compile(
@@ -25,17 +24,6 @@ def _own_label(key: str) -> str:
     if key == "name" or key.startswith("tunelock"):
         raise ValueError(f"tunelock finds its jobs by the label {key!r}. Choose another")
     return key
-
-
-def _public_variable(name: str) -> str:
-    if is_secret_name(name):
-        raise ValueError(
-            f"{name} looks secret, and a job's variables are visible. "
-            f"Export it in your shell and write 'secrets: [{name}]'"
-        )
-    if name.startswith("TUNELOCK_"):
-        raise ValueError(f"{name} is for tunelock to set. Take it out")
-    return name
 
 
 def _namespace(name: str) -> str:
@@ -129,9 +117,7 @@ class HfJobsOptions(Section):
     """Repositories and buckets to mount, like `hf://datasets/owner/name:/data`."""
     labels: dict[Annotated[Label, AfterValidator(_own_label)], Label] = Field(default_factory=dict)
     """The job's labels, beside tunelock's own."""
-    environment: dict[Annotated[Text, AfterValidator(_public_variable)], Exact] = Field(
-        default_factory=dict
-    )
+    environment: dict[PublicVariable, Exact] = Field(default_factory=dict)
     """The container's variables, which the namespace's members can read. `train.env` wins."""
     poll_seconds: float = Field(20, gt=0)
     """How often the job is asked about."""
