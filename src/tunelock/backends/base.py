@@ -53,7 +53,8 @@ class JobStatus:
     timed_out: bool = False
     """Whether the platform ended the job at its time limit."""
     overdue: str | None = None
-    """Why a queued job should wait no longer. It is then stopped, and replaced like a lost one."""
+    """Why a queued job should wait no longer. It is then stopped. A backend with `fallbacks` has it
+    replaced like a lost one, and on any other it has failed."""
 
 
 class Backend(Images, Machines, Pricing, Checks, ABC):

@@ -23,6 +23,8 @@ LIMIT_VARIABLE = "TUNELOCK_TIME_LIMIT"
 """The seconds that the job may take."""
 START_VARIABLE = "TUNELOCK_STARTED_AT"
 """The Unix time from which the platform counts them."""
+FIRST_START = "first"
+"""As that time, it means the job's first start, however often the platform starts it again."""
 OUT_OF_BUDGET = "Job timeout: it used up the time that the budget gave it"
 STORE_REFUSED = "the store has refused the job"
 
@@ -84,14 +86,17 @@ class TimeLimit:
     def __init__(self, stop: StopFlag) -> None:
         self.stop = stop
         self._seconds = float(os.environ.pop(LIMIT_VARIABLE, 0))
-        self._started_at = float(os.environ.pop(START_VARIABLE, time.time()))
+        start = os.environ.pop(START_VARIABLE, time.time())
+        self._spans_restarts = start == FIRST_START
+        self._started_at = time.time() if self._spans_restarts else float(start)
         self._owner = "platform"
         """Whose limit is the nearest: the `platform`'s, the `budget`'s or the `spec`'s."""
         self._is_reached = False
 
     def arm(self, job: Job, billed_since: float | None = None) -> None:
         """Start the timer. A budget's limit counts from `billed_since`, if that is given."""
-        due, since = math.inf, self._started_at
+        due = math.inf
+        since = billed_since if billed_since and self._spans_restarts else self._started_at
         if job.time_limit and job.time_limit <= (self._seconds or math.inf):
             self._seconds, since, self._owner = job.time_limit, billed_since or since, "budget"
         if self._seconds:

@@ -66,7 +66,7 @@ class Attempt:
 
     @property
     def is_overdue(self) -> bool:
-        """Whether it has waited too long for a machine, and is to give way to a fallback."""
+        """Whether it has waited too long for a machine, and is to be stopped."""
         return self.status is not None and self.status.overdue is not None
 
     @property
@@ -155,7 +155,7 @@ class Attempts:
         if job_id is None and not had_started:
             return Attempt(claim, "claimed")
         status = job_status(backend, job_id, claim.job) if job_id else JobStatus("ended")
-        if status.overdue and self._count_passed_over(claim) >= backend.fallbacks:
+        if status.overdue and 0 < backend.fallbacks <= self._count_passed_over(claim):
             status = replace(status, overdue=None)
         if status.state != "ended":
             return Attempt(claim, status.state, status=status)
@@ -210,7 +210,7 @@ class Attempts:
         create_record(self.store, self.paths(number).ending, ending)
 
     def abandon(self, attempt: Attempt) -> None:
-        """Stop an overdue job. The record comes first, so that its end counts as a loss."""
+        """Stop an overdue job. The record comes first, so that its end is no cancellation."""
         assert attempt.status is not None
         write_record(self.store, attempt.job.paths.abandoned, {"reason": attempt.status.overdue})
         if job_id := attempt.backend.find(attempt.job.name):
@@ -309,7 +309,10 @@ class Attempts:
             return Attempt(claim, state, self._result(number, {**known, **why}), status)
 
         if status.ending == "cancelled" and (why := read_record(self.store, job.paths.abandoned)):
-            status = replace(status, ending="lost", reason=why["reason"])
+            has_fallbacks = backend_at(claim.place).fallbacks > 0
+            status = replace(
+                status, ending="lost" if has_fallbacks else "failed", reason=why["reason"]
+            )
         if self.stop_record(number) or status.ending == "cancelled":
             return ended("cancelled", {"reason": status.reason})
         if status.ending == "completed" and not job.has_runner:
