@@ -10,7 +10,7 @@ from tunelock.orchestrator.home_server import HomeServer
 
 for name in list(os.environ):
     if (
-        name.startswith(("PREFECT_", "TUNELOCK_", "AWS_", "WANDB_", "MLFLOW_"))
+        name.startswith(("PREFECT_", "TUNELOCK_", "AWS_", "WANDB_", "MLFLOW_", "KUBERNETES_"))
         or name == "HF_TOKEN"
     ):
         del os.environ[name]
@@ -30,6 +30,7 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     HF_HUB_DISABLE_XET="0",
     HF_XET_CLIENT_RETRY_BASE_DELAY="1ms",
+    KUBECONFIG="/no/kubeconfig",
     OMP_NUM_THREADS="1",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
 )

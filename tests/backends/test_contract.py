@@ -14,7 +14,7 @@ from tunelock.job.processes import workers
 from tunelock.runs.catalog import find_run
 
 
-@pytest.fixture(params=["local", "sagemaker", "ssh", "hf_jobs", "slurm"])
+@pytest.fixture(params=["local", "sagemaker", "ssh", "hf_jobs", "slurm", "kubernetes"])
 def attempt(request, project):
     """A running job, found again from nothing but its claim."""
     if request.param == "sagemaker":

@@ -47,6 +47,6 @@ def test_only_six_methods_are_required():
     assert Backend.__abstractmethods__ == {"render", "submit", "find", "status", "logs", "cancel"}
 
 
-@pytest.mark.parametrize("name", ["local", "sagemaker", "hf_jobs", "slurm", "ssh"])
+@pytest.mark.parametrize("name", ["local", "sagemaker", "hf_jobs", "kubernetes", "slurm", "ssh"])
 def test_a_built_in_backend_has_its_registered_name(name):
     assert backends.backend_class(name).name == name

@@ -11,6 +11,7 @@ import pytest
 
 import tunelock
 from tests.support.direct import run_directly
+from tests.support.kubernetes import kubernetes, kubernetes_daemons, on_kubernetes  # noqa: F401
 from tests.support.slurm import on_slurm, slurm, slurm_daemons  # noqa: F401
 from tests.support.waiting import until
 
@@ -41,7 +42,7 @@ if "tunelock.recipes.sft" in sys.orig_argv[:3]:
 """
 
 
-@pytest.fixture(params=["slurm"])
+@pytest.fixture(params=["slurm", "kubernetes"])
 def cluster(request, project, tiny_model):
     (project.control / "sitecustomize.py").write_text(OBSERVER)
     variables = {"CONTROL": str(project.control), "PYTHONPATH": str(project.control)}

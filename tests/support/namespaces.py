@@ -57,16 +57,20 @@ class Namespace:
     def start_s3(self):
         """Start an S3 server on every address inside. Return its port, the same outside."""
         port = free_port()
-        self.expose(port, outside=port)
         server = [sys.executable, "-m", "moto.server", "-H", "0.0.0.0", "-p", str(port)]
         silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         self._guests.append(subprocess.Popen([*self.enter, *server], **silent))
+        return self.publish(port)
+
+    def publish(self, port):
+        """Wait for a server inside, and make it reachable under the same port outside."""
+        self.expose(port, outside=port)
 
         def is_listening():
             with self._socket_inside() as probe:
                 return probe.connect_ex(("127.0.0.1", port)) == 0
 
-        until(is_listening, "the S3 server")
+        until(is_listening, f"a server on port {port}")
         return port
 
     def close(self):

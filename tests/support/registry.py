@@ -58,7 +58,8 @@ class RealRegistry:
 
 
 @contextmanager
-def running_registry(folder, user="builder"):
+def running_registry(folder, user="builder", namespace=None):
+    """With a scheduler's `namespace` it runs in there, and has the same address on both sides."""
     port, password = free_port(), f"pw-{uuid.uuid4().hex}"
     hashing = [program("htpasswd"), "-Bci", "-C", "4", folder / "users", user]
     subprocess.run(hashing, input=password.encode(), capture_output=True, check=True)
@@ -74,10 +75,12 @@ def running_registry(folder, user="builder"):
     (folder / "config.yml").write_text(json.dumps(config))
     with (folder / "log").open("w") as log:
         command = [rig("bin/docker-registry"), "serve", folder / "config.yml"]
+        if namespace:
+            command = [program("nsenter"), f"--target={namespace.pid}", "--net", *command]
         # It would take any REGISTRY_* variable, such as buildah's, for a setting of its own.
         server = subprocess.Popen(command, stdout=log, stderr=log, env={})
     try:
-        wait_for_port(port)
+        (namespace.publish if namespace else wait_for_port)(port)
         yield RealRegistry(f"127.0.0.1:{port}", user, password, folder)
     finally:
         server.kill()

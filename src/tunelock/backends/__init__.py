@@ -14,6 +14,7 @@ _BUILT_IN = {
     "local": "tunelock.backends.local:LocalBackend",
     "sagemaker": "tunelock.backends.sagemaker:SageMakerBackend",
     "hf_jobs": "tunelock.backends.hf_jobs:HfJobsBackend",
+    "kubernetes": "tunelock.backends.kubernetes:KubernetesBackend",
     "slurm": "tunelock.backends.slurm:SlurmBackend",
     "ssh": "tunelock.backends.ssh:SshBackend",
 }

@@ -108,13 +108,13 @@ NOT_RUN = re.compile("^serve|--open|--forget")
 
 
 @pytest.mark.chaos
-def test_the_commands_run_as_they_stand(project, hub, tiny_model, aws, hf, sshd, slurm):
+def test_the_commands_run_as_they_stand(project, hub, tiny_model, aws, hf, sshd, slurm, kubernetes):
     """A tiny model has the real one's name. It cannot learn the dates, so no gate is asked."""
     needs_containers()
     files = {file.name: file.read_bytes() for file in tiny_model.iterdir()}
     hub.commit("HuggingFaceTB/SmolLM2-135M-Instruct", files)
     aws.client("s3").create_bucket(Bucket="models")
-    platforms = {"aws": aws, "hf": hf, "box": sshd}
+    platforms = {"aws": aws, "hf": hf, "box": sshd, "k8s": kubernetes}
     targets = {name: list(platform.target().values())[1] for name, platform in platforms.items()}
     targets["hpc"] = slurm.target(offline=True)["targets.hpc"]
     project.environment["TUNELOCK_HOME"] = str(project.root / "home")
