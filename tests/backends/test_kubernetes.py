@@ -74,6 +74,7 @@ def await_deletion(cluster):
         ({"namespace": "../ML"}, "is no name in Kubernetes"),
         ({"volume_claims": {"runs": "data"}}, "'/data: my-claim'"),
         ({"environment": {"HF_TOKEN": "x"}}, "looks secret"),
+        ({"request": {"env": [{"name": "DB_PASSWORD", "value": "x"}]}}, "looks secret"),
         ({"store": None}, "has no default store"),
         ({"store": "/data2/runs", "volume_claims": {"/data": "runs"}}, "a pod cannot reach"),
         ({"request": {"spec": {"parallelism": 2}}}, "Use the target's 'nodes'"),

@@ -21,7 +21,7 @@ from ruamel.yaml import YAML
 from tests.support.namespaces import Namespace
 from tests.support.rigs import RIGS, rig
 from tests.support.waiting import until
-from tunelock.backends.optional import STOCK_IMAGE
+from tunelock.backends.kubernetes.manifests import STOCK_IMAGE
 
 HERE = Path(__file__).resolve().parent
 REPOSITORY = RIGS.parent

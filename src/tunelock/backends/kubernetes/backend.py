@@ -13,7 +13,7 @@ from tunelock.backends.kubernetes import manifests
 from tunelock.backends.kubernetes.api import USE_THE_ROLE, Api, Object
 from tunelock.backends.kubernetes.observed import PODS_STARTED, STATE, ObservedJob
 from tunelock.backends.kubernetes.options import KubernetesOptions
-from tunelock.backends.optional import STOCK_IMAGE, CannotCheckError, run_account_checks
+from tunelock.backends.optional import CannotCheckError, run_account_checks
 from tunelock.backends.pricing import OF_THE_TARGET, Price
 from tunelock.errors import (
     AccessDeniedError,
@@ -81,7 +81,7 @@ class KubernetesBackend(Backend):
         )
 
     def stock_image(self) -> str:
-        return STOCK_IMAGE
+        return manifests.STOCK_IMAGE
 
     def count_gpus(self, variables: Mapping[str, str]) -> int:
         return self.options.gpus

@@ -1,11 +1,12 @@
 """The keys of a `kubernetes` target."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
 from tunelock.backends.options import Exact, Hourly, PublicVariable, Seconds
+from tunelock.secret_detection import is_secret_name
 from tunelock.spec.fields import Options, Section, Text, one_or_many
 
 
@@ -26,6 +27,17 @@ def _mount_path(path: str) -> str:
     if not (path.startswith("/") and path.strip("/")):
         raise ValueError(f"nothing can be mounted at {path!r}. Write it like '/data: my-claim'")
     return path.rstrip("/")
+
+
+def _without_secrets(part: Any) -> Any:
+    """Refuse a patch that gives a secret variable its value, since a spec is stored."""
+    if isinstance(part, dict) and part.get("value") and is_secret_name(str(part.get("name"))):
+        raise ValueError(f"{part['name']} looks secret. Export it, and name it under 'secrets'")
+    for inner in (
+        part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
+    ):
+        _without_secrets(inner)
+    return part
 
 
 _Name = Annotated[Text, AfterValidator(_object_name)]
@@ -65,7 +77,7 @@ class KubernetesOptions(Section):
     """PersistentVolumeClaims by the path at which pods mount them, like `/data: my-claim`."""
     environment: dict[PublicVariable, Exact] = {}  # noqa: RUF012
     """The container's variables. They are stored, and no part of the run's key."""
-    request: Options = {}  # noqa: RUF012
+    request: Annotated[Options, AfterValidator(_without_secrets)] = {}  # noqa: RUF012
     """A patch to the Job, for any other field."""
 
     max_runtime: Annotated[Seconds, Field(ge=1)] | None = None
