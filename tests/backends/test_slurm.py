@@ -379,9 +379,7 @@ def test_a_night_on_offline_nodes_uses_what_was_staged(project, on_slurm, tmp_pa
 def test_an_image_runs_through_apptainer(project, on_slurm, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(rig("apptainer/bin").resolve()), prepend=":")
     # Without privileges, as a cluster's users run it.
-    variables = {"APPTAINER_NO_PRIVS": 1, "APPTAINER_CONFIGDIR": tmp_path / "apptainer"}
-    variables |= {"APPTAINER_CACHEDIR": tmp_path / "cache", "HOME": tmp_path, "MY_TOKEN": SECRET}
-    for name, value in variables.items():
+    for name, value in {"APPTAINER_NO_PRIVS": 1, "HOME": tmp_path, "MY_TOKEN": SECRET}.items():
         monkeypatch.setenv(name, str(value))
     wheels, storage = with_greeting(project, tmp_path), private_storage(tmp_path)
     options = {"offline": True, "mounts": str(wheels), "gpus": 1}
