@@ -7,6 +7,7 @@ import pytest
 from tests.budget.metered import Metered, run
 from tests.support.graded import graded
 from tunelock.errors import BusyError
+from tunelock.pipeline.evaluating.leases import Leases
 from tunelock.runs.attempts import Attempts
 from tunelock.store import open_store
 from tunelock.store.trees import put_tree
@@ -85,6 +86,19 @@ def test_of_two_runs_that_see_the_holder_end_only_one_takes_over(runs, monkeypat
     monkeypatch.setattr(Attempts, "latest", overtaken)
     runs.advance(30)
     assert not overtaking
+    assert_one_job_serves_all(runs)
+
+
+def test_a_lease_that_an_identical_command_takes_first_is_ours_too(runs, monkeypatch):
+    replace, overtaking = Leases.replace, [20]
+
+    def overtaken(leases, number, lease):
+        if overtaking:
+            assert runs.advance(overtaking.pop()).status == "submitted"
+        return replace(leases, number, lease)
+
+    monkeypatch.setattr(Leases, "replace", overtaken)
+    assert (runs.advance(20).status, overtaking) == ("submitted", [])
     assert_one_job_serves_all(runs)
 
 

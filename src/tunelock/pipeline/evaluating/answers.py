@@ -114,7 +114,8 @@ class AnswerCache:
         leases, mine = Leases(self._store, request.key), self._new_lease(request, work)
         number, held = leases.current()
         if held is None:
-            return leases.replace(number, mine)
+            # Whoever was quicker may be an identical command, whose job must have these too.
+            return leases.replace(number, mine) or self._take_lease(request, work)
         if held.has_same_holder(mine):
             return True
         is_free, attempt = held.age > LEASE_SECONDS, None
