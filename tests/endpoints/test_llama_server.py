@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 from collections import Counter
 
 import httpx
@@ -11,6 +12,7 @@ import pytest
 from tests.support.direct import run_directly
 from tests.support.endpoint import Raw
 from tests.support.llama import convert, llama_server
+from tests.support.rigs import rig
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.chaos
@@ -42,7 +44,12 @@ CAPITALS = {
 @pytest.fixture(scope="module")
 def llama(smollm2, tmp_path_factory):
     file = convert(smollm2, tmp_path_factory.mktemp("llama") / "smollm2.gguf")
-    with llama_server(file, "--api-key", "k3y-of-llama", "--parallel", "4") as url:
+    # Eight bits are several times faster on a CPU.
+    quantized = file.with_name("q8.gguf")
+    subprocess.run(
+        [rig("llama/bin/llama-quantize"), file, quantized, "Q8_0"], check=True, capture_output=True
+    )
+    with llama_server(quantized, "--api-key", "k3y-of-llama", "--parallel", "4") as url:
         yield f"{url}/v1"
 
 
@@ -68,7 +75,7 @@ def test_it_teaches_a_student_which_is_then_compared_with_it(spec, llama, serve)
     spec.set({"data": {"train": "rows.jsonl", "teacher": "small", "holdout": 6}})
     spec.set({"endpoints.small.url": calls.url, "train": {"lora": {"r": 8}, "args": args}})
     compared = {"metric": "token_f1", "baseline": "endpoint:small", "gate": {"max_drop": 0.05}}
-    spec.set({"evaluate": {**compared, "max_new_tokens": 64}})
+    spec.set({"evaluate": {**compared, "max_new_tokens": 32}})
     command = spec.start("run", "spec.yaml")
     until(lambda: len(calls.requests) >= 10, "half of the calls")
     os.kill(command.pid, signal.SIGINT)

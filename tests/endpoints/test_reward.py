@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.budget.conftest import meter  # noqa: F401
+from tests.support.aws import aws, needs_containers  # noqa: F401
 from tests.support.direct import run_directly, stage_directly
 from tests.support.endpoint import Raw, judge_by, known_answer, question, shared_words
 from tunelock.checks.preflight import CHECKS
@@ -115,6 +116,16 @@ def test_the_evaluation_adds_the_judges_grade_to_the_jobs_rewards(project, judge
     ).evaluation
     assert (verdict.metric, verdict.judge.trusted) == ("reward", True)
     assert (verdict.baseline, verdict.candidate) == pytest.approx((0.2, 1.6))
+
+
+@pytest.mark.chaos
+def test_a_job_on_sagemaker_calls_the_judge_under_the_stacks_role(project, judge, aws):  # noqa: F811
+    needs_containers()
+    project.set({**aws.target(), "train.args.max_steps": 2, "budget": 20})
+    report = run_directly(project.spec, skip_checks=UNCHECKED)
+    assert (report.status, report.warnings) == ("succeeded", []), str(report)
+    assert len(judge.requests) > 48
+    assert report.cost.tokens == pytest.approx(judge.bill)
 
 
 @pytest.mark.chaos

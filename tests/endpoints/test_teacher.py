@@ -16,10 +16,13 @@ from tests.support.direct import run_directly, stage_directly
 from tests.support.endpoint import completion, question
 from tests.support.waiting import until
 from tunelock.checks.preflight import CHECKS, REHEARSAL
+from tunelock.errors import OverBudgetError
 from tunelock.pipeline.evaluating.rows import fetch_rows
 from tunelock.pipeline.loading import load_context
 from tunelock.runs import events
+from tunelock.runs.options import Options
 from tunelock.runs.scratch import staging_file_lock
+from tunelock.sweeps.sweep import Sweep
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "distill"
 
@@ -115,6 +118,19 @@ def test_tokens_and_machines_share_the_budget(project, teacher, meter):  # noqa:
     assert report.cost.tokens == pytest.approx(tokens)
     assert tokens > 4
     assert 29 <= tokens + job.worst <= 30
+
+
+def test_a_sweep_pays_its_teacher_once_and_from_its_own_budget(project, teacher):
+    def prepared(budget):
+        points = [("train.seed=1",), ("train.seed=2",)]
+        sweep = Sweep(str(project.set({"budget": budget}).spec), points, Options(), 1)
+        sweep.prepare()
+        return sweep.report()
+
+    with pytest.raises(OverBudgetError, match="The sweep's budget"):
+        prepared(0.02)
+    assert prepared(1).cost.tokens == pytest.approx(teacher.bill)
+    assert len(teacher.requests) == 40
 
 
 def test_a_mistake_is_found_before_the_teacher_is_paid(project, teacher):

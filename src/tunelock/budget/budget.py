@@ -27,6 +27,7 @@ from tunelock.budget.spending import charge_of, stage_charges
 from tunelock.errors import BusyError, InputError, StoppedError
 from tunelock.evaluation.suites import suites_of
 from tunelock.job.description import Job
+from tunelock.job.failures import OUT_OF_TOKENS
 from tunelock.job.retry import retry_transient
 from tunelock.runs import events
 from tunelock.runs.attempts import Attempt, Attempts
@@ -361,7 +362,8 @@ class Budget:
         """
         attempts = Attempts(self._on.store, self._job.work)
         ended = attempts.recorded(attempts.claim(number)) if number else None
-        if not (ended and ended.ran_out_of_budget and ended.job.has_runner and self.limits):
+        is_timed_out = ended and ended.ran_out_of_budget and ended.result.reason != OUT_OF_TOKENS
+        if not (ended and is_timed_out and ended.job.has_runner and self.limits):
             return 0
         was_raised = self.limits.budget > (ended.claim.budget or 0)
         if was_raised or attempts.has_saved(number):

@@ -4,7 +4,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tunelock.budget.ledger import Ledger
 from tunelock.budget.shares import BudgetLimits, Charge, spent
@@ -14,6 +14,7 @@ from tunelock.errors import BusyError, InputError, OverBudgetError
 from tunelock.evaluation.metrics import JUDGE
 from tunelock.job.description import Job
 from tunelock.runs import events
+from tunelock.runs.attempts import Attempts
 from tunelock.runs.context import Context
 from tunelock.runs.costs import dollars
 from tunelock.store import paths
@@ -32,6 +33,7 @@ class TokenBudget:
     run: str
     ledger: Ledger
     limits: BudgetLimits | None
+    _awaited: set[str] = field(default_factory=set, init=False)
 
     def require_price(self, endpoint: Endpoint) -> None:
         if self.limits and endpoint.price is None:
@@ -70,6 +72,8 @@ class TokenBudget:
             charges = self.ledger.charges(settle=True, without_tally=f"{job.name}.json")
             free = budget - sum(charge.dollars for charge in charges)
             if free - machine < least:
+                if Attempts(store, job.work).count() >= job.attempt:
+                    raise BusyError("Another command has claimed this attempt, with its share.")
                 what = f"another job of {job.run}" if job.attempt > 1 else f"a job of {job.run}"
                 self.wait_or_refuse(charges, least + machine + kept, f"the judge in {what}")
                 continue
@@ -96,7 +100,9 @@ class TokenBudget:
             )
         if self.context.options.automatic or not self.context.options.wait:
             raise BusyError(f"{budget} has no room for {what} now: jobs under way hold it.")
-        events.warn(f"{budget} is held by jobs that have not ended. Waiting.")
+        if what not in self._awaited:
+            self._awaited.add(what)
+            events.note(f"{budget} is held by jobs that have not ended. Waiting, for {what}.")
         time.sleep(max(self.context.backend.poll_seconds, _POLL_SECONDS))
 
 

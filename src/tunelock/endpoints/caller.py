@@ -25,10 +25,9 @@ _MOST_TRIES = 6
 """For a fault other than throttling, since each such try may be billed."""
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 30
+_DRAIN_POLL_SECONDS = 0.1
 _ENOUGH_FAILURES = 20
 """After this many, the fault is taken to be the endpoint's and not that of a few requests."""
-_DRAIN_SECONDS = 10
-"""How long an interrupted command waits for the replies that it has already paid for."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,8 @@ class Caller:
     patience: float
     """For how many seconds a call that keeps failing is tried again."""
     on_progress: Callable[[int, int], None] = lambda done, total: None
+    on_interrupt: Callable[[int], None] = lambda under_way: None
+    """Called before the wait for the calls under way, which a second interrupt ends."""
 
     def ask(self, requests: Sequence[Record]) -> list[Reply]:
         """Return each request's reply. If this raises, the replies so far are in the cache."""
@@ -76,7 +77,7 @@ class _Batch:
         self._replies = replies
         self._total = len(replies) + len(calls)
         self._waiting = deque(calls)
-        self._under_way: set[_Call] = set()
+        self._under_way: dict[_Call, threading.Thread] = {}
         self._ended: SimpleQueue[tuple[_Call, Reply | Failure | Exception]] = SimpleQueue()
         self._unsaved: dict[str, Reply] = {}
         self._resume_at = 0.0
@@ -94,12 +95,17 @@ class _Batch:
                 if self._under_way or pause > 0:
                     self._collect(pause if pause > 0 else None)
         finally:
-            deadline = time.monotonic() + _DRAIN_SECONDS
-            while self._under_way and (left := deadline - time.monotonic()) > 0:
-                self._collect(left)
-            self._save()
+            self._drain()
         self._raise_failures()
         self._caller.on_progress(self._total, self._total)
+
+    def _drain(self) -> None:
+        """Store the replies of the calls under way, which are billed whether or not they are."""
+        if self._under_way:
+            self._caller.on_interrupt(len(self._under_way))
+        while any(thread.is_alive() for thread in self._under_way.values()):
+            self._collect(_DRAIN_POLL_SECONDS)
+        self._collect(0)
 
     @property
     def _is_hopeless(self) -> bool:
@@ -110,9 +116,10 @@ class _Batch:
         meter, free = self._caller.meter, self._caller.endpoint.concurrency - len(self._under_way)
         worst_cases = [call.worst for call in islice(self._waiting, free)]
         for _ in range(meter.reserve(worst_cases) if worst_cases else 0):
-            self._under_way.add(call := self._waiting.popleft())
-            # A daemon, so that an interrupted command need not wait out the endpoint's timeout.
-            threading.Thread(target=self._call, args=[call], daemon=True).start()
+            call = self._waiting.popleft()
+            # A daemon, so that a second interrupt need not wait out the endpoint's timeout.
+            self._under_way[call] = threading.Thread(target=self._call, args=[call], daemon=True)
+            self._under_way[call].start()
         if not self._under_way:
             meter.exhausted(worst_cases[0])
 
@@ -135,7 +142,7 @@ class _Batch:
         self._unsaved.clear()
 
     def _settle(self, call: _Call, result: Reply | Failure | Exception) -> None:
-        self._under_way.remove(call)
+        del self._under_way[call]
         if isinstance(result, Reply):
             self._replies[call.key] = self._unsaved[call.key] = result
             cost = self._caller.endpoint.billed_cost(call.request, result)

@@ -41,7 +41,7 @@ def headline(report: RunReport) -> str:
     verdict = report.evaluation
     if verdict is None:
         return report.status.replace("_", " ").capitalize()
-    outcome = verdict.outcome if verdict.baseline is not None else None
+    outcome = verdict.outcome if verdict.baseline is not None or verdict.is_untrusted else None
     gate = f"gate {verdict.overall_gate}" if verdict.overall_gate else "no gate"
     score = f"score {verdict.format_score(verdict.candidate)}"
     return f"{outcome or score}; {gate}".capitalize()
@@ -57,7 +57,7 @@ def verdict_rows(verdict: Verdict) -> list[list[str]]:
             suite.suite,
             suite.metric,
             "" if suite.baseline is None else suite.format_score(suite.baseline),
-            suite.format_score(suite.candidate),
+            "" if suite.is_untrusted else suite.format_score(suite.candidate),
             "" if suite.gain is None else suite.format_gain(suite.gain),
             " to ".join(map(suite.format_gain, suite.interval or ())),
             f"{suite.n:,}" if suite.n else "",

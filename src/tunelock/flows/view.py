@@ -28,7 +28,7 @@ _ENDINGS = {"succeeded": "done", "failed": "failed", "stopped": "stopped", None:
 
 class _Progress(NamedTuple):
     work: str
-    """`training` or `evaluation`."""
+    """`training`, `evaluation`, or the purpose of some calls to an endpoint."""
     job: JobResult
 
 
@@ -60,6 +60,14 @@ class View:
             work = "evaluation" if self._step == "evaluate" else "training"
             self._progress = _Progress(work, event.progress)
             if event.progress.status:
+                with ignoring_errors():
+                    self.refresh(now=True)
+        elif isinstance(event, events.CallsProgressed):
+            calls = event.progress
+            is_done = calls.step == calls.total
+            shown = calls.model_copy(update={"status": "succeeded"}) if is_done else calls
+            self._progress = _Progress(str(calls.phase), shown)
+            if is_done:
                 with ignoring_errors():
                     self.refresh(now=True)
         elif isinstance(event, events.JobLinked):

@@ -20,6 +20,7 @@ from tunelock.runs.endpoints import endpoint_of, used_endpoints
 from tunelock.runs.stored import JobResult
 from tunelock.store import paths
 from tunelock.store.records import Record
+from tunelock.words import counted
 
 _PROGRESS_SECONDS = 0.25
 
@@ -49,7 +50,8 @@ class Endpoints:
         assert self._context.overlay is None, "a plan sends nothing"
         endpoint, store = endpoint_of(self.spec, name), self._context.store
         patience, meter = self.spec.recovery.outage_seconds, self._budget.meter(endpoint)
-        caller = Caller(endpoint, ReplyCache(store, endpoint), meter, patience, _progress(purpose))
+        cache = ReplyCache(store, endpoint)
+        caller = Caller(endpoint, cache, meter, patience, _progress(purpose), _note_interrupt)
         # The same command in another terminal waits here, and then finds the replies cached.
         batch = digest_value([store.url, endpoint.url, endpoint.settings, requests])
         with locked(home_folder("calls") / f"{batch[:3]}.lock"):
@@ -97,6 +99,10 @@ def planned_calls(
         calls=calls,
         most=None if endpoint.price is None else round(most, 6),
     )
+
+
+def _note_interrupt(under_way: int) -> None:
+    events.note(f"Waiting for {counted(under_way, 'call')} under way. Ctrl-C gives them up.")
 
 
 def _progress(purpose: str) -> Callable[[int, int], None]:

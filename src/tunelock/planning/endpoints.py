@@ -93,9 +93,11 @@ class CallPlanner:
         endpoint = endpoint_of(self._spec, judge.endpoint)
         with (
             scratch_folder() as folder,
-            fetch_rows(self._context.store, self._staged.rows.tree, "train", folder).open() as rows,
+            fetch_rows(self._context.store, self._staged.rows.tree, "train", folder).open(
+                "rb"
+            ) as rows,
         ):
-            longest = Question([{"role": "user", "content": max(rows, key=len)}])
+            longest = Question([{"role": "user", "content": max(rows, key=len).decode()}])
         count = math.ceil(rows_seen(self._spec, self._staged))
         most = count * endpoint.worst_cost(grading_request(judge.rubric, longest, ""))
         sends = "the training rows with the model's completions, from the job's machine"

@@ -36,7 +36,7 @@ def _suite(suite: Verdict, gate: Record | None) -> list[str]:
         as_text(suite.metric) + (lower if suite.lower_is_better else ""),
         "-" if suite.n is None else rows,
         "-" if suite.baseline is None else suite.format_score(suite.baseline),
-        f"**{suite.format_score(suite.candidate)}**",
+        "-" if suite.is_untrusted else f"**{suite.format_score(suite.candidate)}**",
         gain,
         ", ".join(as_code(f"{name}: {limit}") for name, limit in (gate or {}).items()) or "none",
     ]

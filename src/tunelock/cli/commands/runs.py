@@ -102,4 +102,5 @@ def _cost(cost: Record) -> str:
     """Format what a run has cost. A plus means that a job is still running."""
     if cost["spent"] is None:
         return "unknown"
-    return f"{'<=' * bool(cost['unbilled'])}{dollars(cost['spent'])}{'+' * (cost['reserved'] != 0)}"
+    is_bound = cost["unbilled"] or not cost["is_exact"]
+    return f"{'<=' * bool(is_bound)}{dollars(cost['spent'])}{'+' * (cost['reserved'] != 0)}"

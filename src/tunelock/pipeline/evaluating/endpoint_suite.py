@@ -52,7 +52,7 @@ class EndpointSuite(GeneratedSuite):
         options = super()._options(training)
         if self._metric != REWARD:
             return options
-        # The judge's part is added here, so the job needs no key and no share of the budget.
+        # The judge's part is added here, so the job makes no call and needs no allowance.
         return {**options, "rewards": [r for r in options["rewards"] if r["name"] != JUDGE]}
 
     def _generation_options(self, default: TokenLimits) -> Record:
