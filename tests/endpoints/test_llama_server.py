@@ -44,7 +44,6 @@ CAPITALS = {
 @pytest.fixture(scope="module")
 def llama(smollm2, tmp_path_factory):
     file = convert(smollm2, tmp_path_factory.mktemp("llama") / "smollm2.gguf")
-    # Eight bits are several times faster on a CPU.
     quantized = file.with_name("q8.gguf")
     subprocess.run(
         [rig("llama/bin/llama-quantize"), file, quantized, "Q8_0"], check=True, capture_output=True
@@ -97,6 +96,8 @@ def test_as_a_judge_it_fails_its_controls(spec):
     ]
     spec.write("rows.jsonl", rows)
     spec.set({"data": {"train": "rows.jsonl", "holdout": 10}})
+    # It copies the JSON that it is given, also with room for 128 tokens, which takes minutes more.
+    spec.set({"endpoints.small": {"concurrency": 1, "args": {"max_tokens": 12}}})
     report = run_directly(spec.set({"evaluate": {"metric": "judge", "judge": "small"}}).spec)
     replies = [json.loads(file.read_text())["reply"] for file in spec.store.glob("replies/*/*")]
     print(report, Counter((reply["ending"], reply["text"][:70]) for reply in replies))
