@@ -68,7 +68,7 @@ class Request:
             "no-requeue": options.price is not None or given.get("requeue") is False,
         }
         # Of two options that contradict each other, the later one counts.
-        flags = [*{"requeue": True, **given}.items(), *own.items()]
+        flags = [*{"requeue": not own["no-requeue"], **given}.items(), *own.items()]
         return [
             "sbatch",
             *(
