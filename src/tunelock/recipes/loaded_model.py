@@ -19,7 +19,6 @@ from tunelock.recipes import models
 from tunelock.recipes.attention import Tokens
 from tunelock.recipes.decoding import Decoder, HasStopped, Request
 from tunelock.recipes.devices import find_device, has_fast_bf16
-from tunelock.recipes.options import require
 from tunelock.recipes.vllm_engine import Vllm
 
 
@@ -131,6 +130,9 @@ def _load(files: ModelFiles, placement: Placement) -> Any:
         rooms = {index: int(room_for_weights(size)) for index, size in enumerate(gpu_sizes())}
         options["max_memory"] = {**rooms, "cpu": psutil.virtual_memory().available}
     if placement.is_4bit:
+        # Imported late, since it brings the libraries of sharded training.
+        from tunelock.recipes.options import require
+
         require("bitsandbytes", "Evaluating a model that fits on these GPUs only in 4 bits")
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True,
