@@ -180,3 +180,22 @@ def test_set_names_a_stage_or_counts_from_zero(project):
     assert (sft.data.holdout, sft.train.seed, dpo.train.seed) == (0.1, 42, 7)
     with pytest.raises(InputError, match=r"no stage 'dop'\. Did you mean 'dpo'"):
         load_context(spec, replace(changes, overrides=["stages.dop.train.seed=7"]))
+
+
+@pytest.mark.chaos
+def test_dpo_after_sft_is_compared_with_the_base_by_every_metric(project, tiny_model):
+    pairs = [{"prompt": f"Is {n} fine?", "chosen": "ok", "rejected": "no"} for n in range(200, 216)]
+    project.write("pairs.jsonl", pairs[:8])
+    project.write("held.jsonl", pairs[8:])
+    values = project.sft(tiny_model).values
+    sft = {"name": "sft", "data": values.pop("data")["train"], "train": values.pop("train")}
+    args = {"max_steps": 1, "learning_rate": 1e-6}
+    dpo = {"name": "dpo", "data": "pairs.jsonl", "train": {"method": "dpo", "args": args}}
+    suite = {"data": "held.jsonl", "metric": "reward_accuracy"}
+    project.set({"stages": [sft, dpo], "evaluate": {"data": "eval.jsonl", "suites": {"p": suite}}})
+    report = run_directly(project.spec)
+    assert report.status == "succeeded", report.error
+    verdict = report.evaluation
+    assert (verdict.against, verdict.baseline, verdict.candidate) == ("the base model", 0, 1)
+    # The base is the reference too. Measured from the SFT stage, it would score 0 for no fault.
+    assert (verdict.suites["p"].baseline, verdict.suites["p"].candidate) == (0.5, 1)

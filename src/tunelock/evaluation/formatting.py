@@ -102,7 +102,7 @@ def verdict_notes(verdict: Verdict) -> Iterator[str]:
     if verdict.metric == REWARD_ACCURACY:
         yield (
             "This is the share of rows on which the model has moved towards the better answer, "
-            "measured from the reference model that it started from. That model itself scores 50%."
+            "measured from the base model as its reference. That model itself scores 50%."
         )
     if verdict.clusters:
         yield (

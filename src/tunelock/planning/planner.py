@@ -176,7 +176,7 @@ class _Planner:
         plan.checks = self._checklist.findings
         self._fill_steps(last, training, state)
         if self._awaited and plan.passed:
-            plan.steps |= awaiting_steps(self._awaited, preparation.staged)
+            plan.steps |= awaiting_steps(self._awaited, self._context.spec, preparation.staged)
 
     def _look_up(self, last: Run | None) -> tuple[TrainingRun | None, RunState]:
         """Find the run that these inputs give, how far it is, and how it differs from `last`."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 from tunelock.planning.plan import Plan, PlannedStep
 from tunelock.runs.costs import CostEstimate
 from tunelock.runs.staged import Staged
+from tunelock.spec.root import Spec
 
 
 def after_stage(plan: Plan, *, has_failed_gate: bool) -> PlannedStep:
@@ -16,11 +17,12 @@ def after_stage(plan: Plan, *, has_failed_gate: bool) -> PlannedStep:
     return PlannedStep(action="run", why=[f"It starts from the new model of {plan.stage}."])
 
 
-def awaiting_steps(submit: PlannedStep, staged: Staged) -> dict[str, PlannedStep]:
+def awaiting_steps(submit: PlannedStep, spec: Spec, staged: Staged) -> dict[str, PlannedStep]:
     """Plan the steps from `submit` on, for a stage whose model is still to be trained."""
     after = PlannedStep(action=submit.action)
     evaluate = after if staged.evaluation.get("suites") else PlannedStep(action="skipped")
-    return {"submit": submit, "wait": after, "download": after, "evaluate": evaluate}
+    steps = {"submit": submit, "wait": after, "download": after, "evaluate": evaluate}
+    return steps | {name: after for name in ("export", "publish") if getattr(spec, name)}
 
 
 def combined(plans: list[Plan]) -> Plan:

@@ -204,7 +204,7 @@ def result_lines(report: RunReport) -> Iterator[str]:
         yield f"Stage {stage.name}: {f'{stage.run}, ' if stage.run else ''}{stage.outcome}"
     yield formatting.status_line(report.run, report.status, report.evaluation)
     if report.has_later_stage and not report.exit_code and not report.stages[-1].run:
-        yield "This is not the last stage. Running the spec goes on with the others."
+        yield "This is not the last stage. Only a run of the whole spec goes on to the next."
     if report.status == "submitted":
         yield f"Watch it with: tunelock logs -f {shlex.quote(report.run)}"
         command = "eval" if report.steps["submit"] == "skipped" else "run"

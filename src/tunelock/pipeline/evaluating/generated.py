@@ -40,13 +40,6 @@ class Candidate:
     is_tuned: bool = True
     """Whether it was trained from that base, which is then asked with its chat template."""
     metrics: Record = field(default_factory=dict)
-    start: Record | None = None
-    """The model that it was trained from, where `evaluate.base` names another: DPO's reference."""
-
-    def with_named_base(self, suites_result: Record) -> "Candidate":
-        """Return it with the base that `evaluate.base` names, if `SuitesStep` has staged one."""
-        base = suites_result.get("base")
-        return replace(self, base=base, start=self.base) if base else self
 
 
 @dataclass(frozen=True)
@@ -115,8 +108,7 @@ class GeneratedSuite:
                 add(f"sample.{role}", role, inputs, extra)
         if metric == metrics.REWARD_ACCURACY:
             inputs = [item.as_input(metric, *asked["candidate"]) for item in items]
-            models["start"] = candidate.start or base, models["base"][1]
-            add("reference.base", "start", inputs, options)
+            add("reference.base", "base", inputs, options)
         # In the same job, since a second machine would cost more than these short answers.
         if base and (few_shot := self._staged.few_shot):
             shown = [item_of(row) for row in few_shot.examples]

@@ -72,7 +72,9 @@ class EvaluateStep(Step):
 
     @cached_property
     def _candidate(self) -> Candidate:
-        return self._find().with_named_base(self._suites_result)
+        found = self._find()
+        # `SuitesStep` has staged a base if `evaluate.base` names one.
+        return replace(found, base=self._suites_result.get("base", found.base))
 
     @cached_property
     def _sweep_size(self) -> int:
@@ -87,7 +89,6 @@ class EvaluateStep(Step):
             return None
         candidate = self._candidate
         models = [identity(candidate.model), identity(candidate.base or {}), candidate.is_tuned]
-        models += [identity(candidate.start)] if candidate.start else []
         settings = self.spec.evaluate.model_dump(
             mode="json", exclude_defaults=True, exclude={"batch_size", "engine"}
         )
