@@ -104,7 +104,8 @@ class _WithShorthands(GenerateJsonSchema):
             short["allOf"] = [long["items"]]
         if "array" in kinds:
             short["items"] = {"anyOf": [_TEXT, long]} if expand is long_form else _TEXT
-        return {"anyOf": [long, short]}
+        takes_one_mapping = "items" in long and _is_read(expand, {"KEY": True})
+        return {"anyOf": [long, short, *([long["items"]] if takes_one_mapping else [])]}
 
     def model_schema(self, schema: core_schema.ModelSchema) -> Schema:
         """Add the fields' docstrings. pydantic's own option would read them on every start."""
