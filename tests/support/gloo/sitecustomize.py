@@ -15,6 +15,7 @@ def shard_on_gloo():
     PartialState.set_device = lambda state: setattr(state, "device", torch.device("cpu"))
     # For FSDP and DeepSpeed, accelerate's barrier names a GPU.
     PartialState.wait_for_everyone = lambda _: torch.distributed.barrier()
+    importlib.import_module("transformers.training_args").is_torch_bf16_gpu_available = lambda: True
     configure = AcceleratorState.__init__
 
     def configure_with_fsdp(state, *args, fsdp_plugin=None, **options):
