@@ -8,7 +8,6 @@ from tests.support.direct import run_directly
 from tests.support.gpus import install_gpus
 from tests.support.ranks import GLOO
 from tunelock.runs.catalog import find_run
-from tunelock.runs.report import RunFailed
 
 pytestmark = pytest.mark.chaos
 
@@ -24,9 +23,9 @@ def test_a_gpu_that_cuda_cannot_use_fails_the_job_at_once(spec, tmp_path, monkey
     install_gpus(tmp_path / "gpus", 1)
     monkeypatch.setenv("PATH", f"{tmp_path / 'gpus'}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    with pytest.raises(RunFailed, match="needs 1 GPU, and CUDA does not start") as failure:
-        run_directly(spec)
-    assert failure.value.report.attempts == 1
+    report = run_directly(spec)
+    assert (report.status, report.attempts) == ("failed", 1)
+    assert "needs 1 GPU, and CUDA does not start" in report.error
 
 
 def test_a_sharded_run_succeeds_and_another_run_takes_its_tokens(project, spec):
