@@ -40,6 +40,7 @@ def test_only_the_last_answer_is_judged(save, load):
     [
         ("prompt,completion,rating\nq,a,1\nq,b,5\n", "line 3: 'rating' is '5', which says neither"),
         ("prompt,completion\nq,a\n", "feedback: COLUMN"),
+        ("answer,label\na,true\n", "but kto needs"),
         ("prompt,chosen,rejected\nq,a,b\n", "Use the method dpo"),
     ],
 )

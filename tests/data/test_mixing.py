@@ -33,9 +33,8 @@ def answers(rows):
 
 def test_where_chooses_the_same_rows_in_every_format(save, load):
     where = {"Stars": [4, 5], "ok": True, "note": None}
-    table = (
-        "prompt;completion;stars;ok;note\na;x;5.0;TRUE;\nb;x;3;TRUE;\nc;x; 4 ;true;\nd;x;5;FALSE;\n"
-    )
+    table = "prompt;completion;stars;ok;note\na;x;5.0;TRUE;\nb;x;3;TRUE;\n"
+    table += "c;x; \uff14 ;true;\nd;x;5;FALSE;\n"
     rows = [
         {"prompt": prompt, "completion": "x", "stars": stars, "ok": ok}
         for prompt, stars, ok in [("a", 5, True), ("b", 3, True), ("c", 4.0, True), ("d", 5, False)]
@@ -56,13 +55,13 @@ def test_where_settles_a_rating_and_never_sees_faults_in_other_rows(save, load):
 
 
 def test_where_names_a_misspelling(save, load):
-    path = save("t.jsonl", [*tickets(), {**tickets()[0], "lang": "EN"}])
+    path = save("t.jsonl", [*tickets(), *({**tickets()[0], "lang": s} for s in ("EN", "en."))])
     with pytest.raises(InputError, match=r"`where` names 'langs'.*Did you mean 'lang'"):
         load({"path": path, "where": {"langs": "en"}})
     with pytest.raises(InputError, match=r"leaves none.*Did you mean 'refund'"):
         load({"path": path, "where": {"completion": "refnud"}})
     warnings = load({"path": path, "where": {"lang": ["en", "fr"]}}).warnings
-    assert "'EN', which differs from 'en' only in case" in warnings
+    assert "'EN', 'en.', which differs from 'en' only in case" in warnings
     assert "no row whose 'lang' is 'fr'" in warnings
 
 

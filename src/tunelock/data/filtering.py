@@ -74,11 +74,11 @@ class _Condition:
     def warnings(self) -> list[str]:
         column, found = quoted(self._column), []
         for wanted in sorted(self._wanted):
-            twins = [s for s in self._seen if s.casefold() == wanted.casefold()]
+            twins = [s for s in self._seen if _loosely(s) == _loosely(wanted)]
             if others := [twin for twin in twins if twin not in self._wanted]:
                 found.append(
                     f"`where` left out the rows whose {column} is {quoted_list(others)}, which "
-                    f"differs from {quoted(wanted)} only in case."
+                    f"differs from {quoted(wanted)} only in case or a final mark."
                 )
             elif not twins and self._seen:
                 nearest = nearest_word(wanted, list(self._seen))
@@ -90,10 +90,14 @@ class _Condition:
         return found
 
 
+def _loosely(text: str) -> str:
+    return text.casefold().rstrip(".,;:!") or text
+
+
 @lru_cache(maxsize=256)
 def _comparable(text: str) -> str:
     """Spell a value as all formats do: a sheet writes TRUE, and pandas writes 5.0 for 5."""
-    text = unicodedata.normalize("NFC", text.strip())
+    text = unicodedata.normalize("NFKC", text.strip())
     if whole := _WHOLE_NUMBER.fullmatch(text):
         return whole[1]
     return text.lower() if text.lower() in ("true", "false") else text

@@ -86,7 +86,8 @@ class Normaliser:
     def _unpaired(self, parts: Parts) -> Row:
         if self._is_eval and "feedback" not in parts.values:
             return self._preference(parts)
-        if "feedback" not in parts.values:
+        has_prompt = parts.values.keys() & {"prompt", "input", "messages", "text"}
+        if "feedback" not in parts.values or not has_prompt:
             raise parts.unknown("kto")
         return with_feedback(parts, _supervised(parts))
 
