@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 import tunelock
+from tests.pipeline.evaluating.test_benchmarks import lm_eval, write_tasks  # noqa: F401
 from tests.publishing.models import files_in, lock_in
 from tests.support.direct import run_directly
 from tests.support.families import build_family_model
@@ -110,6 +111,14 @@ def test_the_loss_of_a_32_bit_file_is_the_trained_models(trained):
     assert exact.candidate == pytest.approx(report.evaluation.suites["odd"].candidate, rel=2e-3)
     assert rough.candidate == pytest.approx(exact.candidate, rel=0.1)
     assert rough.candidate != exact.candidate
+
+
+def test_a_benchmark_is_listed_as_unchecked(trained, lm_eval):  # noqa: F811
+    write_tasks(trained)
+    overrides = {"evaluate.suites.sums.benchmark": "tasks/sums.yaml", "export": "gguf"}
+    report = run_directly(trained.spec, overrides)
+    assert report.status == "succeeded", report.error
+    assert (report.exports[0].unchecked, report.exports[0].passed) == (["sums"], True)
 
 
 def test_the_flow_exports_and_publishes_only_the_files_that_pass(trained):

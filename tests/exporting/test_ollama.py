@@ -5,6 +5,7 @@ import re
 
 import jinja2
 import pytest
+from tokenizers import Tokenizer, processors
 
 from tests.support.families import build_family_model
 from tests.support.models import CHATML, build_tiny_model
@@ -51,13 +52,18 @@ def test_the_modelfile_prompts_as_the_training_did(tmp_path, family, system):
         assert prompt_of(modelfile("m.gguf", chat), turns) == trained
 
 
-def test_it_has_the_stop_tokens_and_leaves_bos_to_the_tokenizer(tmp_path):
+@pytest.mark.parametrize(("encoded", "start"), [("<s> $A", ""), ("$A", "<s>")])
+def test_it_has_the_stop_tokens_and_a_bos_unless_the_tokenizer_adds_it(tmp_path, encoded, start):
     model = build_tiny_model(tmp_path, template="{{ bos_token }}" + CHATML, special_tokens=["<s>"])
     (model / "tokenizer_config.json").write_text(json.dumps({"bos_token": "<s>"}))
+    tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
+    bos = [("<s>", tokenizer.token_to_id("<s>"))]
+    tokenizer.post_processor = processors.TemplateProcessing(encoded, special_tokens=bos)
+    tokenizer.save(str(model / "tokenizer.json"))
     text = modelfile("m.gguf", ChatFormat(model, None))
     assert text.startswith("FROM ./m.gguf\n")
     assert re.findall(r'(?m)^PARAMETER stop "(.*)"$', text) == ["<|im_end|>", "<|endoftext|>"]
-    assert prompt_of(text, TURNS[:1]).startswith("<|im_start|>user")
+    assert prompt_of(text, TURNS[:1]).startswith(f"{start}<|im_start|>user")
 
 
 def test_a_template_that_go_would_not_match_is_left_out(tmp_path):

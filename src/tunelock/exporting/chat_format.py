@@ -50,9 +50,11 @@ class ChatFormat:
 
     @property
     def bos(self) -> str:
-        """The BOS token if prompts begin with it, and otherwise nothing."""
+        """The BOS token if the tokenizer adds it and prompts begin with it, and else nothing."""
         token = self.template.special_tokens.get("bos_token", "")
-        return token if self.template.render(_QUESTION, prompt=True).startswith(token) else ""
+        is_added = self._tokenizer.encode("a").tokens[0] == token
+        is_rendered = self.template.render(_QUESTION, prompt=True).startswith(token)
+        return token if is_added and is_rendered else ""
 
     @property
     def gguf_template(self) -> str:
@@ -89,8 +91,9 @@ class ChatFormat:
             reason = f"the file's chat template refuses a prompt that the training's took ({error})"
             return Mismatch("template", reason)
         trained = self._render(row)
-        # The server drops a template's BOS, and its tokenizer adds it again.
-        texts = trained.removeprefix(self.bos), served.removeprefix(self.bos)
+        # The server drops a template's BOS if its tokenizer adds one.
+        bos = self.template.special_tokens.get("bos_token", "")
+        texts = trained.removeprefix(bos), served.removeprefix(bos)
         if texts[0] != texts[1]:
             at = shared_length(*texts)
             ours, theirs = (t[max(at - _SHOWN_BEFORE, 0) : at + _SHOWN_AFTER] for t in texts)

@@ -142,7 +142,7 @@ class GgufStep(FilesStep):
         self._conversion, self._kind, self._adds_bos = conversion, kind, adds_bos
 
     def inputs(self) -> object:
-        return ["gguf", self._conversion.inputs, self.path.name]
+        return ["gguf", self._conversion.inputs, self.path.name, self._adds_bos]
 
     def write(self, draft: Path, scratch: Path) -> None:
         source = self._conversion.file
