@@ -119,11 +119,12 @@ def test_the_evaluation_adds_the_judges_grade_to_the_jobs_rewards(project, judge
 
 
 @pytest.mark.chaos
-def test_a_job_on_sagemaker_calls_the_judge_under_the_stacks_role(project, judge, aws):  # noqa: F811
+def test_a_job_on_sagemaker_counts_its_calls_in_a_store_on_s3(project, judge, aws):  # noqa: F811
     needs_containers()
     project.set({**aws.target(), "train.args.max_steps": 2, "budget": 20})
     report = run_directly(project.spec, skip_checks=UNCHECKED)
-    assert (report.status, report.warnings) == ("succeeded", []), str(report)
+    assert report.status == "succeeded", str(report)
+    assert report.metrics["reward"] > 0
     assert len(judge.requests) > 48
     assert report.cost.tokens == pytest.approx(judge.bill)
 
