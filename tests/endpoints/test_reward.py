@@ -125,7 +125,7 @@ def test_a_job_on_sagemaker_counts_its_calls_in_a_store_on_s3(project, judge, aw
     report = run_directly(project.spec, skip_checks=UNCHECKED)
     assert report.status == "succeeded", str(report)
     assert report.metrics["reward"] > 0
-    assert len(judge.requests) > 48
+    assert sum("Tell me of" in question(request) for request in judge.requests) == 8
     assert report.cost.tokens == pytest.approx(judge.bill)
 
 
