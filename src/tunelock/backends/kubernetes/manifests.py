@@ -61,8 +61,9 @@ def build_job(job: Job, options: KubernetesOptions) -> Object:
     """Return the Job, with the target's `request` applied."""
     labels = {OWNER_LABEL: "tunelock"}
     # An evicted pod is replaced with no command waiting. But the other pods of a training stop
-    # with it, and a new pod's start would cost what no budget has reserved.
-    replaces_pods = job.nodes == 1 and options.price is None
+    # with it, a new pod's start would cost what no budget has reserved, and `FailJob` also matches
+    # a pod that Kueue has stopped.
+    replaces_pods = job.nodes == 1 and not (options.price or options.queue)
     evictions_are_retried = [
         {"action": "Count", "onPodConditions": [{"type": "DisruptionTarget"}]},
         {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0]}},
@@ -80,8 +81,9 @@ def build_job(job: Job, options: KubernetesOptions) -> Object:
             "parallelism": job.nodes,
             "suspend": options.queue is not None,
             "backoffLimit": _MOST_EVICTIONS if replaces_pods else 0,
-            # With such a policy, Kubernetes also waits for a pod's end before it replaces it.
-            "podFailurePolicy": {"rules": evictions_are_retried},
+            "podFailurePolicy": {"rules": evictions_are_retried} if replaces_pods else None,
+            # A new pod waits until the old one has saved.
+            "podReplacementPolicy": "Failed",
             "ttlSecondsAfterFinished": _KEEP_SECONDS,
             "template": {"metadata": {"labels": labels}, "spec": _pod(job, options)},
         },
