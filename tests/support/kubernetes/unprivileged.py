@@ -16,6 +16,7 @@ _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
 _AT_FDCWD, _AT_EMPTY_PATH = -100, 0x1000
 _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MOUNT_ATTR_IDMAP = 1, 4, 0x100000
+_MOUNT_ATTR_RDONLY = 1
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -36,15 +37,17 @@ def make_user_namespace():
         return os.open(f"/proc/{process.pid}/ns/user", os.O_RDONLY)
 
 
-def share(folder, owner=None):
-    """Mount a folder under /run/host. With `owner`, that namespace's root owns what we own."""
+def share(folder, owner, flags=0):
+    """Mount a folder under /run/host, where the root of the namespace `owner` owns what we own.
+
+    So it can read a checkout that is closed to other users.
+    """
     place = Path(f"/run/host{folder}")
     place.mkdir(parents=True, exist_ok=True)
     tree = checked(libc.syscall(_OPEN_TREE, _AT_FDCWD, os.fsencode(folder), _OPEN_TREE_CLONE))
-    if owner is not None:
-        change = struct.pack("4Q", _MOUNT_ATTR_IDMAP, 0, 0, owner)
-        size = ctypes.c_size_t(len(change))
-        checked(libc.syscall(_MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH, change, size))
+    change = struct.pack("4Q", _MOUNT_ATTR_IDMAP | flags, 0, 0, owner)
+    size = ctypes.c_size_t(len(change))
+    checked(libc.syscall(_MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH, change, size))
     checked(libc.syscall(_MOVE_MOUNT, tree, b"", _AT_FDCWD, bytes(place), _MOVE_MOUNT_F_EMPTY_PATH))
     os.close(tree)
 
@@ -56,7 +59,7 @@ def main():
     subprocess.run(["mount", "--make-rprivate", "/"], check=True)
     subprocess.run(["mount", "-t", "tmpfs", "-o", f"uid={ROOT_ID}", "tmpfs", "/run"], check=True)
     for folder in sorted(os.environ["READABLE"].split(os.pathsep)):
-        share(folder)
+        share(folder, users, _MOUNT_ATTR_RDONLY)
     share(os.environ["WRITABLE"], users)
     os.chdir("/")
     checked(libc.setns(users, _CLONE_NEWUSER))

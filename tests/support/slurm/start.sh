@@ -23,7 +23,10 @@ echo 'Name=gpu Type=a100 File=/run/gpu[0-1]' > gres.conf
 
 mkdir /run/slurm
 slurmctld -D > slurmctld.log 2>&1 &
-until scontrol ping > /dev/null; do sleep 0.1; done
+until scontrol ping > /dev/null; do
+    kill -0 $! || { tail ./*.log >&2; exit 1; }
+    sleep 0.1
+done
 for node in n1 n2; do
     # As on real machines, a node has a name of its own and sees only its own processes.
     unshare --uts --pid --fork --mount-proc \
