@@ -105,6 +105,10 @@ class Runner:
                 self._note_failure(refusal)
             else:
                 self._journal.event(f"Stopped. {stopped}".strip())
+                # Pods start at different times, so another may reach the limit before the leader.
+                self._cluster.post("at limit", self._stop.at_limit)
+                if any(self._cluster.posts("at limit").values()):
+                    self._stop.at_limit = True
                 self._cluster.announce_exit(None)
                 status = "stopped"
         except Exception as error:

@@ -41,6 +41,8 @@ class StopFlag:
 
     def __init__(self) -> None:
         self.raised = False
+        self.at_limit = False
+        """Whether a time limit has asked for it, on this node or on another."""
 
     def set(self) -> None:
         self.raised = True
@@ -91,7 +93,6 @@ class TimeLimit:
         self._started_at = time.time() if self._spans_restarts else float(start)
         self._owner = "platform"
         """Whose limit is the nearest: the `platform`'s, the `budget`'s or the `spec`'s."""
-        self._is_reached = False
 
     def arm(self, job: Job, billed_since: float | None = None) -> None:
         """Start the timer. A budget's limit counts from `billed_since`, if that is given."""
@@ -130,9 +131,9 @@ class TimeLimit:
                     result["timed_out"] = True
                 write_record(store, job.paths.result, result)
 
-        if self._is_reached:
+        if self.stop.at_limit:
             retry_transient(rewrite, job.recovery["outage_seconds"], print)
 
     def _on_limit(self) -> None:
-        self._is_reached = True
+        self.stop.at_limit = True
         self.stop.set()
