@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 import signal
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -20,6 +21,8 @@ from tests.support.registry import running_registry
 from tests.support.rigs import make_image, private_storage, rig
 from tests.support.waiting import until
 from tunelock.backends import backend_at
+from tunelock.backends.slurm.options import SlurmOptions
+from tunelock.backends.slurm.request import script_for
 from tunelock.cleanup.orphans import stray_jobs
 from tunelock.errors import ElsewhereError, InputError, TransientError
 from tunelock.job.processes import workers
@@ -68,10 +71,14 @@ def seen_by(report):
     return json.loads(Path(report.output_dir, "seen.json").read_text())
 
 
-def runner_of(name):
+def runners_of(name):
     pids = workers(name)
     parents = (psutil.Process(pid).parent() for pid in pids)
-    return next(parent for parent in parents if parent.pid not in pids)
+    return (parent for parent in parents if parent.pid not in pids)
+
+
+def runner_of(name):
+    return next(runners_of(name))
 
 
 def with_greeting(project, tmp_path):
@@ -150,7 +157,8 @@ def test_a_queued_job_shows_its_reason_and_can_be_cancelled(project, on_slurm):
     attempts = started(project.stepper().set(on_slurm.target(price=36, max_runtime="1h")))
     until(lambda: "expected to start at 2" in attempts.latest().status.detail, "an estimate")
     assert attempts.latest().state == "queued"
-    assert any(why in attempts.latest().status.detail for why in ("(Resources)", "(Nodes req"))
+    reasons = "(Resources)", "(Nodes req"
+    until(lambda: any(why in attempts.latest().status.detail for why in reasons), "a reason")
     tunelock.Handle(project.name).cancel()
     attempt = attempts.latest()
     assert (attempt.state, len(on_slurm.queue())) == ("cancelled", 1)
@@ -244,6 +252,28 @@ def test_the_time_limit_costs_no_attempt_while_there_is_progress(
         assert (project.starts(), model_of(report)) == ([0, 1, 3], chain(6))
     else:
         assert (report.attempts, "Job timeout" in report.error) == (2, True)
+
+
+@pytest.mark.chaos
+def test_the_time_limit_may_come_first_on_another_node_than_the_leader(project, on_slurm):
+    project.stepper("hold@3").set(on_slurm.target(nodes=2, max_runtime="1h"))
+    leader = 'if [ "$SLURM_PROCID" = 0 ]; then exec python train.py; fi'
+    project.write("train.sh", f'{leader}\n: > "$CONTROL/second"\nexec sleep 600\n')
+    attempts = started(project.set({"train.entry": "train.sh"}))
+    project.held()
+    until((project.control / "second").exists, "the second node")
+    runners = runners_of(attempts.latest().job.name)
+    next(r for r in runners if r.environ()["SLURM_PROCID"] == "1").send_signal(signal.SIGALRM)
+    until(lambda: not on_slurm.queue(), "the job to end")
+    assert (attempts.latest().state, attempts.latest().result.timed_out) == ("failed", True)
+
+
+@pytest.mark.chaos
+def test_the_limit_is_cut_to_the_partition_that_the_shell_names(project, on_slurm, monkeypatch):
+    monkeypatch.setenv("SBATCH_PARTITION", "high")
+    options = {"max_runtime": "2d", "sbatch": {"begin": "now+1hour"}}
+    started(project.stepper().set(on_slurm.target(**options)))
+    assert on_slurm.run("squeue", "--noheader", "--format=%P %l") == "high 2-00:00:00"
 
 
 def test_a_price_turns_the_budget_into_slurms_time_limit(project, on_slurm):
@@ -403,6 +433,29 @@ def test_pyxis_gets_the_image_and_its_mounts(project):
     words = shlex.split(context.backend.render(job)["script"].splitlines()[-1])
     assert f"--container-image=nvcr.io#nvidia/pytorch:{digest}" in words
     assert "--container-mounts=/shared/my jobs:/shared/my jobs,/data:/data" in words
+
+
+def test_apptainer_shows_the_gpus_however_they_are_asked_for(project):
+    def shows_gpus(**options):
+        project.stepper().set(
+            {"target": "hpc", "targets": {"hpc": {"backend": "slurm", **options}}}
+        )
+        context = load_context(project.spec)
+        job = replace(draft_job(context), image="python:3.12", store="s3://b/t")
+        return "--nv" in context.backend.render(job)["script"].split()
+
+    assert not shows_gpus()
+    assert shows_gpus(sbatch={"gpus-per-task": 4})
+    assert shows_gpus(gpus=1, sbatch={})
+
+
+def test_modules_add_to_the_targets_path_and_leave_its_other_variables():
+    variables = {"PATH": "/slurm/bin", "SITE": "ours"}
+    options = SlurmOptions(modules=["python"], environment=variables)
+    script = script_for(options, ["/bin/sh", "-c", 'echo "$PATH $SITE"'])
+    module = "module() { export PATH=/module/bin:$PATH SITE=theirs; }"
+    printed = subprocess.check_output(["sh", "-c", f"{module}\n{script}"], text=True)
+    assert printed == "/module/bin:/slurm/bin ours\n"
 
 
 def test_a_controller_that_is_down_is_an_outage_and_no_lost_job(project, on_slurm, tmp_path):

@@ -66,8 +66,7 @@ class SlurmBackend(HostBackend):
 
     def count_gpus(self, variables: Mapping[str, str]) -> int | None:
         # GPUs that are asked for through `sbatch` cannot be counted.
-        is_passed_through = any(name.startswith(("gpu", "gres")) for name in self.options.sbatch)
-        return self.options.gpus or (None if is_passed_through else 0)
+        return self.options.gpus or (None if self.options.may_have_gpus else 0)
 
     def price(self) -> Price | None:
         options = self.options

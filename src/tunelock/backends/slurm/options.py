@@ -73,6 +73,11 @@ class SlurmOptions(HostOptions):
     poll_seconds: float = Field(10, gt=0)
     """How often Slurm is asked about a job."""
 
+    @property
+    def may_have_gpus(self) -> bool:
+        """Whether `gpus` or one of the `sbatch` options, such as `gpus-per-task`, asks for any."""
+        return self.gpus > 0 or any(name.startswith(("gpu", "gres")) for name in self.sbatch)
+
     @field_validator("memory")
     @classmethod
     def _is_size(cls, memory: str | None) -> str | None:

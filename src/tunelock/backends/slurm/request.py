@@ -125,7 +125,7 @@ class Request:
         runner = [*map(_quote, words), _quote(self._home)]
         if not (job.image and self.options.container == "apptainer"):
             return runner
-        flags = ["--no-eval", *["--nv"] * bool(self.options.gpus)]
+        flags = ["--no-eval", *["--nv"] * self.options.may_have_gpus]
         flags += [f"--bind {folder}" for folder in self._mounts()]
         return ["apptainer", "exec", *flags, _quote(f"{self._home}/image.sif"), *runner]
 
@@ -157,8 +157,11 @@ def _shell(options: SlurmOptions) -> str:
 
 
 def _environment(options: SlurmOptions) -> list[str]:
+    """Return a script's set-up. Modules add to the target's search paths, and lose to the rest."""
     load = [f"module load {shlex.join(options.modules)} || exit 1"] if options.modules else []
-    return load + [f"export {k}={shlex.quote(v)}" for k, v in options.environment.items()]
+    exports = {k: f"export {k}={shlex.quote(v)}" for k, v in options.environment.items()}
+    search_paths = [exports.pop(name) for name in options.environment if name.endswith("PATH")]
+    return [*search_paths, *load, *exports.values()]
 
 
 def _quote(word: str) -> str:

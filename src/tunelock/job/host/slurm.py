@@ -188,7 +188,8 @@ def _sbatch(
     request: dict[str, Any], variables: dict[str, str], *flags: str, cwd: str
 ) -> subprocess.CompletedProcess[str]:
     # Slurm would accept a longer limit than the partition's, and let the job wait for ever.
-    longest = _partition_minutes(request["partition"], variables)
+    inherited = {**os.environ, **variables}.get("SBATCH_PARTITION")
+    longest = _partition_minutes(request["partition"] or inherited, variables)
     minutes = request["minutes"] and min(request["minutes"], longest)
     limit = [f"--time={minutes}"] if minutes else []
     done = _execute(variables, [*request["command"], *limit, *flags], request["script"], cwd)
