@@ -181,6 +181,29 @@ def test_a_few_requests_that_it_cannot_answer_stop_no_other(store, serve):
     assert {reply.text for reply in ask(store, server, "abcde")} == {"ok"}
 
 
+@pytest.mark.parametrize(
+    ("choice", "ending"),
+    [
+        (completion("It beg", "model_length"), "cut"),
+        (completion("It beg", "content_filter: RECITATION"), "refused"),
+        ({"finish_reason": "content_filter: PROHIBITED_CONTENT"}, "refused"),
+        (completion("Whole", "eos"), "complete"),
+        (completion("Whole", None), "complete"),
+    ],
+)
+def test_other_servers_words_for_an_ending_are_read(store, serve, choice, ending):
+    server = serve(lambda request: Raw(200, {"choices": [choice]}))
+    assert ask(store, server, "a")[0].ending == ending
+
+
+@pytest.mark.parametrize("finish", ["error", "abort", "insufficient_system_resource"])
+def test_a_reply_that_the_server_broke_off_is_asked_for_again(store, serve, finish):
+    replies = iter([completion("It beg", finish), "Whole"])
+    server = serve(lambda request: next(replies))
+    assert ask(store, server, "a")[0].text == "Whole"
+    assert counted(store) >= server.bill
+
+
 def test_tool_calls_are_sent_and_read_in_the_form_of_the_api(store, serve):
     made = [{"type": "function", "function": {"name": "clock", "arguments": {"zone": "UTC"}}}]
     turns = [{"role": "assistant", "tool_calls": made}, {"role": "tool", "content": "9"}]

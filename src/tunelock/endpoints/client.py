@@ -31,6 +31,9 @@ _REFUSED = (400, 413, 422)
 _THROTTLED = (429, 503, 529)
 _LOST_REPLY = (408, 502, 504, 524)
 """A gateway sends these when it stops waiting for a model that may go on, and be billed."""
+_CUT = ("length", "model_length")
+_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
+"""The values of `finish_reason` with which servers send a reply that they failed to finish."""
 _LONGEST_MESSAGE = 300
 
 
@@ -199,6 +202,8 @@ class Client:
             given = json.loads(body)
             if given.get("error"):
                 return Failure(self._safe(given["error"]), "transient", may_be_billed=True)
+            if (finish := given["choices"][0].get("finish_reason")) in _BROKEN_OFF:
+                return Failure(f"finish_reason {finish}", "crashed", may_be_billed=True)
             return read_reply(given)
         problem = f"sent no chat completion, but: {self._safe(body.decode(errors='replace'))}"
         return self._fatal(InputError, problem, "Check its 'url'.", may_be_billed=True)
@@ -241,12 +246,15 @@ class Client:
 def read_reply(completion: Record) -> Reply:
     """Return the reply in the JSON of a chat completion."""
     choice, usage = completion["choices"][0], completion.get("usage") or {}
-    message, finish = choice["message"], choice.get("finish_reason")
+    finish = choice.get("finish_reason") or ""
+    # Gemini adds the filter's name to this word, and may send no message.
+    is_filtered = finish.startswith("content_filter")
+    message = (choice.get("message") or {}) if is_filtered else choice["message"]
     content = message.get("content") or ""
     if isinstance(content, list):
         content = "".join(part["text"] for part in content if part.get("type") == "text")
     inline, text = split_reasoning(content)
-    is_refused = bool(message.get("refusal")) or finish == "content_filter"
+    is_refused = bool(message.get("refusal")) or is_filtered
     read, written, total = (
         int(usage.get(f"{part}_tokens") or 0) for part in ("prompt", "completion", "total")
     )
@@ -254,7 +262,7 @@ def read_reply(completion: Record) -> Reply:
     has_usage = read > 0 and "completion_tokens" in usage
     return Reply(
         text=str(message.get("refusal") or "its content filter") if is_refused else text,
-        ending="refused" if is_refused else "cut" if finish == "length" else "complete",
+        ending="refused" if is_refused else "cut" if finish in _CUT else "complete",
         reasoning=message.get("reasoning_content") or message.get("reasoning") or inline,
         tool_calls=[_tool_call(call["function"]) for call in message.get("tool_calls") or []],
         input_tokens=read if has_usage else None,
