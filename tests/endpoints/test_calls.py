@@ -176,7 +176,7 @@ def test_a_few_requests_that_it_cannot_answer_stop_no_other(store, serve):
     faults = {"a": Raw(400, "too long"), "b": Raw(500, "Failed to parse input")}
     server = serve(lambda request: faults.get(question(request), "ok"))
     endings = [reply.ending for reply in ask(store, server, "abcde")]
-    assert endings == ["refused", "refused", "complete", "complete", "complete"]
+    assert endings == ["failed", "failed", "complete", "complete", "complete"]
     faults.clear()
     assert {reply.text for reply in ask(store, server, "abcde")} == {"ok"}
 

@@ -20,6 +20,7 @@ from tests.support.endpoint import (
 from tunelock.checks.preflight import CHECKS, REHEARSAL
 from tunelock.endpoints.client import Reply
 from tunelock.endpoints.judge import Question, comparison_request, read_grade, read_winner
+from tunelock.runs import events
 
 LANDS = [f"{first}{second}land" for first in "BDFGHK" for second in "aeiou"]
 LONG = "The capital of {} is {}, a city that has been the seat of its government for a long time."
@@ -162,6 +163,27 @@ def test_questions_without_references_are_judged_against_an_endpoint(
     assert (verdict.won, verdict.lost, verdict.gate) == (5, 0, "passed")
     assert not verdict.measures_agreement
     assert api.bill + judge.bill < sum(each.most for each in plan.endpoints)
+
+
+@pytest.mark.parametrize("metric", ["judge", "exact_match"])
+@pytest.mark.parametrize("gate", [{"max_drop": 0.2}, {"min_gain": 0}])
+def test_a_baselines_server_errors_pass_no_worse_model(
+    project, judge, evaluate, serve, metric, gate
+):
+    def answer(request):
+        land = question(request)
+        return Raw(400, "out of credit") if land in LANDS[-14:] else right(land)
+
+    project.set({"endpoints.api": serve(answer).settings(), "evaluate.baseline": "endpoint:api"})
+    project.set({"evaluate.metric": metric, "evaluate.gate": {"min_gain": None, **gate}})
+    heard = []
+    with events.listening(heard.append):
+        report = evaluate(mostly_right if "max_drop" in gate else right)
+    verdict = report.evaluation
+    assert (verdict.gate, verdict.endpoint.failed, verdict.baseline_cut) == ("inconclusive", 14, 0)
+    assert "failed on 14 of 30 requests, the first with HTTP 400: out of credit" in str(heard)
+    assert "The endpoint's server failed on 14 rows" in str(report)
+    assert "token limit" not in str(report)
 
 
 def test_a_throttled_judge_on_a_small_budget_exits_4_and_then_goes_on(project, judge, evaluate):

@@ -47,7 +47,7 @@ class Profile(BaseModel):
     taught: dict[str, int] = {}
     """Rows whose answer is the teacher's."""
     left_out: dict[str, dict[str, int]] = {}
-    """Rows left out for the teacher's reply: `cut`, `empty`, `refused` or `unreadable`."""
+    """Rows left out for the teacher's reply: cut, empty, refused, failed or unreadable."""
     duplicates: dict[str, int] = {}
     """Rows that repeat an earlier one."""
     overlap: dict[str, Overlap] = {}

@@ -158,7 +158,7 @@ class _Batch:
             self._error = failure.error
         elif failure.kind == "refused":
             # It cost nothing, and the server may take it another day, so it is not stored.
-            self._replies[call.key] = Reply(failure.message, "refused")
+            self._replies[call.key] = Reply(failure.message, "failed")
             self._refused.append(failure)
         else:
             self._retry(call, failure)
@@ -188,7 +188,7 @@ class _Batch:
         for key, failure in self._given_up.items():
             if self._waiting or not are_few or failure.kind != "crashed":
                 raise self._outage(failure)
-            self._replies[key] = Reply(failure.message, "refused")
+            self._replies[key] = Reply(failure.message, "failed")
         if len(self._refused) * 2 > len(self._replies):
             raise InputError(
                 f"The endpoint {self._caller.endpoint.name} refused {len(self._refused):,} of "

@@ -42,8 +42,9 @@ class Reply:
     """An endpoint's answer to one request."""
 
     text: str = ""
-    """The content, without reasoning. If the request was refused, the reason that was given."""
-    ending: Literal["complete", "cut", "refused"] = "complete"
+    """The content, without reasoning. If it was refused or has failed, the reason given."""
+    ending: Literal["complete", "cut", "refused", "failed"] = "complete"
+    """`refused` is the model's own answer. `failed` is a server's error, and is never stored."""
     reasoning: str | None = None
     tool_calls: list[Record] = field(default_factory=list)
     """Each has a `name` and `arguments`, which stay text if they are no JSON object."""
@@ -52,7 +53,7 @@ class Reply:
 
     def as_generated(self, stop: Sequence[str] = ()) -> Record:
         """Return it as a generation job records an answer, ended by the first of `stop`."""
-        whole = "" if self.ending == "refused" else self.text
+        whole = "" if self.ending in ("refused", "failed") else self.text
         start = len(whole) - len(whole.lstrip())
         ends = [at for text in stop if (at := whole.find(text, start)) >= 0]
         calls = [call for call in self.tool_calls if isinstance(call["arguments"], dict)]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from tunelock.evaluation.metrics import JUDGE
 from tunelock.evaluation.verdict import Outcome, Verdict
 from tunelock.spec.evaluate import Gate
 from tunelock.words import counted
@@ -37,9 +38,9 @@ def _score_misses(verdict: Verdict, gate: Gate) -> Iterator[tuple[Outcome, str]]
         if sign * (best - limit) < 0:
             side = "below" if sign > 0 else "above"
             yield "failed", f"the score {score:.4g} is {side} {name} {limit:g}"
-        elif sign * (worst - limit) < 0 and verdict.has_unreadable_judgements:
+        elif sign * (worst - limit) < 0 and verdict.metric == JUDGE and _has_unscored(verdict):
             where = f"the score lies between {low:.4g} and {high:.4g}, around {name} {limit:g}"
-            yield "inconclusive", _unreadable(verdict, where)
+            yield "inconclusive", _unscored(verdict, where)
         elif sign * (worst - limit) < 0:
             yield (
                 "inconclusive",
@@ -95,7 +96,14 @@ def _untested_drop(verdict: Verdict, gate: Gate) -> Iterator[tuple[Outcome, str]
         )
 
 
-def _unreadable(verdict: Verdict, where: str) -> str:
+def _has_unscored(verdict: Verdict) -> bool:
+    return verdict.has_failed_calls or verdict.has_unreadable_judgements
+
+
+def _unscored(verdict: Verdict, where: str) -> str:
+    """Say which endpoint has left some rows without a score."""
+    if verdict.endpoint and verdict.endpoint.failed:
+        return f"the baseline's server failed on {counted(verdict.endpoint.failed)}, so {where}"
     assert verdict.judge
     return (
         f"the judgement of {counted(verdict.judge.unreadable)} could not be read, so {where}. "
@@ -106,9 +114,9 @@ def _unreadable(verdict: Verdict, where: str) -> str:
 def _why_inconclusive(verdict: Verdict, limit: float, where: str) -> str:
     """Say whether cut answers or too few rows leave a limit inside the interval, and what helps."""
     assert verdict.interval
-    if verdict.has_unreadable_judgements:
-        return _unreadable(verdict, where)
     low, high = verdict.interval_as_scored or verdict.interval
+    if _has_unscored(verdict) and not low <= limit <= high:
+        return _unscored(verdict, where)
     cut = [
         f"{capped or 0:,} of {whose}"
         for whose, capped, bounds in (

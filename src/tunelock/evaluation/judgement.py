@@ -101,6 +101,8 @@ class EndpointBaseline(_Frozen):
     """In US dollars, for requests like these. None without a price or without `usage`."""
     refused: int = 0
     cut: int = 0
+    failed: int = 0
+    """The rows that got a server's error. They say nothing of its model, so any score is open."""
 
     def notes(self) -> Iterator[str]:
         means = {"the endpoint": self.output_tokens, "this model": self.candidate_output_tokens}
@@ -111,5 +113,7 @@ class EndpointBaseline(_Frozen):
             yield f"The endpoint costs ${self.cost_per_1000:,.{digits}f} for 1,000 such requests."
         if self.refused:
             yield f"The endpoint refused {counted(self.refused)}, each scored as an empty answer."
+        if self.failed:
+            yield f"The endpoint's server failed on {counted(self.failed)}, whose score is unknown."
         if self.cut:
             yield f"Raise the endpoint's args.max_tokens to finish its {self.cut:,} cut answers."

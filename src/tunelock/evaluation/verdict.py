@@ -160,6 +160,11 @@ class Verdict(BaseModel):
         return self.metric == JUDGE and self.judge is not None and self.judge.unreadable > 0
 
     @property
+    def has_failed_calls(self) -> bool:
+        """Return whether some rows are open to any score, since the baseline's server failed."""
+        return self.endpoint is not None and self.endpoint.failed > 0
+
+    @property
     def direction(self) -> int:
         """Return 1 if the interval shows a gain, -1 if it shows a drop, and otherwise 0."""
         return _sign(self.interval)
@@ -172,6 +177,8 @@ class Verdict(BaseModel):
         if not self.direction:
             if self.has_unreadable_judgements and _sign(self.interval_as_scored):
                 return "unclear, since judgements could not be read"
+            if self.has_failed_calls and _sign(self.interval_as_scored):
+                return "unclear, since calls to the baseline failed"
             is_due_to_cuts = _sign(self.interval_as_scored)
             return "unclear, since answers were cut" if is_due_to_cuts else "no clear change"
         if self.measures_style:

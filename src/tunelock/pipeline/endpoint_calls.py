@@ -56,6 +56,11 @@ class Endpoints:
         batch = digest_value([store.url, endpoint.url, endpoint.settings, requests])
         with locked(home_folder("calls") / f"{batch[:3]}.lock"):
             replies = caller.ask(requests)
+        if failed := [reply for reply in replies if reply.ending == "failed"]:
+            events.warn(
+                f"The endpoint {name} failed on {len(failed):,} of "
+                f"{counted(len(replies), 'request')}, the first with {failed[0].text}."
+            )
         if meter.spent:
             events.note(f"The {purpose}'s calls to {name} cost {dollars(meter.spent)}.")
         return replies

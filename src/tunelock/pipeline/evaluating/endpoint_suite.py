@@ -41,6 +41,7 @@ class EndpointSuite(GeneratedSuite):
         self._judging = judging_for(endpoints, self._suite, self._metric)
         self._judgement: Judgement | None = None
         self._usage: EndpointBaseline | None = None
+        self._failed: set[int] = set()
         has_baseline = self._candidate.base or self._staged.baseline.name
         if self._metric == JUDGE and not has_baseline:
             raise InputError(
@@ -64,13 +65,13 @@ class EndpointSuite(GeneratedSuite):
         if name := self._suite.baseline.endpoint:
             given = {**given, "baseline": self._ask_baseline(name, given["candidate"])}
         if self._judging is None:
-            return super()._score(given)
+            return _with_open_baselines(super()._score(given), self._failed)
         self._judgement = checked = self._judging.check(self._items)
         if self._metric == REWARD:
             return self._with_judge_reward(self._judging, checked, given)
         rows = super()._score(given)
         if checked.trusted:
-            self._judgement = self._judging.compare(rows, self._items, checked)
+            self._judgement = self._judging.compare(rows, self._items, checked, self._failed)
         return rows
 
     def _compare(self, rows: list[Scored], sweep_size: int) -> Verdict:
@@ -83,6 +84,10 @@ class EndpointSuite(GeneratedSuite):
                 changes[f"{side}cut"] = getattr(verdict, f"{side}capped")
             if verdict.interval:
                 changes["candidate_interval"] = tuple((1 + end) / 2 for end in verdict.interval)
+        elif self._usage and (failed := min(self._usage.failed, verdict.baseline_cut or 0)):
+            # Their open scores have made them count as cut.
+            changes["baseline_cut"] = (verdict.baseline_cut or 0) - failed
+            changes["baseline_unparsed"] = (verdict.baseline_unparsed or 0) + failed
         if self._judgement and not self._judgement.trusted:
             changes |= dict.fromkeys(_NO_COMPARISON)
         return verdict.model_copy(update=changes)
@@ -90,6 +95,7 @@ class EndpointSuite(GeneratedSuite):
     def _ask_baseline(self, name: str, candidate: list[Record]) -> list[Record]:
         requests = baseline_requests(self._suite, self._staged, self._items)
         replies = self._endpoints.ask(name, "baseline", requests)
+        self._failed = {index for index, reply in enumerate(replies) if reply.ending == "failed"}
         endpoint = endpoint_of(self._endpoints.spec, name)
         usage = [(r.input_tokens or 0, r.output_tokens or 0) for r in replies if r.input_tokens]
         read, written = map(fmean, zip(*usage, strict=True)) if usage else (0, 0)
@@ -102,6 +108,7 @@ class EndpointSuite(GeneratedSuite):
             cost_per_1000=1000 * endpoint.cost(read, written) if usage and endpoint.price else None,
             refused=sum(reply.ending == "refused" for reply in replies),
             cut=sum(reply.ending == "cut" for reply in replies),
+            failed=len(self._failed),
         )
         return [reply.as_generated(self._suite.settings.stop) for reply in replies]
 
@@ -132,6 +139,18 @@ class EndpointSuite(GeneratedSuite):
             replace(row, judge_reasons=[reply.text for reply in said])
             for row, said in zip(rows, by_row, strict=True)
         ]
+
+
+def _with_open_baselines(rows: list[Scored], failed: set[int]) -> list[Scored]:
+    """Give the baseline the whole range of scores on the rows at these positions."""
+    scores = [a.score for row in rows for a in (row.candidate, row.baseline) if a]
+    bounds = min(0, *scores), max(1, *scores)
+    return [
+        replace(row, baseline=replace(row.baseline, bounds=bounds))
+        if row.baseline and index in failed
+        else row
+        for index, row in enumerate(rows)
+    ]
 
 
 def judging_for(endpoints: Endpoints, suite: Suite, metric: str) -> Judging | None:

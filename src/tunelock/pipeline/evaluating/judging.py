@@ -1,7 +1,7 @@
 """Asks an LLM judge about answers, once it has passed the control pairs."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -63,16 +63,23 @@ class Judging:
             trusted=all(result.is_passed for result in results),
         )
 
-    def compare(self, rows: list[Scored], items: Sequence[Item], checked: Judgement) -> Judgement:
-        """Score each row in place: 1 for the better answer, and one half each for a tie."""
+    def compare(
+        self, rows: list[Scored], items: Sequence[Item], checked: Judgement, failed: Container[int]
+    ) -> Judgement:
+        """Score each row in place: 1 for the better answer, and one half each for a tie.
+
+        `failed` has the positions of the rows for which the baseline has no answer to judge.
+        """
         texts = [(_text(row.candidate), _text(row.baseline)) for row in rows]
         kept = [index for index, row in enumerate(rows) if row.counts]
-        asked = [index for index in kept if texts[index][0].strip() != texts[index][1].strip()]
+        answered = [index for index in kept if index not in failed]
+        asked = [index for index in answered if texts[index][0].strip() != texts[index][1].strip()]
         replies = self._ask("judge", [(question_of(items[i]), *texts[i]) for i in asked])
         by_row = dict(zip(asked, replies, strict=True))
         for index, row in enumerate(rows):
             pair = by_row.get(index, ())
-            rows[index] = _with_share(row, self._share(pair) if pair else 0.5, pair)
+            share = self._share(pair) if pair else None if index in failed else 0.5
+            rows[index] = _with_share(row, share, pair)
         winners = [tuple(map(prompts.read_winner, pair)) for pair in replies]
         consistent = {*_SHARES, ("tie", "tie")}
         counts = {
