@@ -123,6 +123,26 @@ def test_the_controls_can_be_skipped_before_the_training(project, judge, meter):
     assert 79 < job.worst <= 80
 
 
+def test_a_later_stages_judge_is_tried_before_the_first_stage_trains(project, judge, meter):  # noqa: F811
+    target = {"backend": "metered", "store": str(project.store), "hourly": 6}
+    stages = [{"name": "a", "data": "train.jsonl"}, {"name": "b", "data": project.values["data"]}]
+    for key in ("data", "train"):
+        project.values.pop(key, None)
+    project.set({"stages": stages, "targets.m": target, "target": "m", "budget": 100})
+
+    def run(changes):
+        return run_directly(project.spec, changes, wait=False, skip_checks=UNCHECKED)
+
+    assert "without the price of the endpoint big" in run({"endpoints.big.price": None}).error
+    judge.script = UNSOUND["first"][0]
+    refused = run({})
+    assert (refused.code, refused.error[:9], len(meter)) == ("judge_untrusted", "Stage b: ", 0)
+    judge.script = sound_judge
+    report = run({"endpoints.big.model": "stronger"})
+    assert (report.status, len(meter), len(judge.requests)) == ("submitted", 1, 2 * 48)
+    assert report.cost.tokens == pytest.approx(judge.bill)
+
+
 def only_on_real_rows(script):
     """Return a judge that is sound on the controls alone."""
     return lambda request: (script if "not sure" in question(request) else sound_judge)(request)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from copy import copy
 
 from tunelock.budget.budget import Budget
 from tunelock.budget.ledger import Ledger
@@ -38,6 +39,12 @@ class Endpoints:
         self._early = early
         self._job = Job(run, paths.Run(run).prefix, {}, {})
         self._budget = Budget(context, self._job, early_ledger=early).tokens
+
+    def of_stage(self, stage: Context) -> "Endpoints":
+        """Return the endpoints of a later stage, on this run's budget, which the chain shares."""
+        other = copy(self)
+        other.spec, other._context = stage.spec, stage
+        return other
 
     def require_usable(self, names: Sequence[str] = ()) -> None:
         """Refuse a missing key or price before anything is paid. By default, of every endpoint."""

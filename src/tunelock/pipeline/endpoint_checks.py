@@ -53,6 +53,9 @@ def check_endpoints(context: Context, staged: Staged, endpoints: Endpoints) -> N
             "Give its spec instead.",
         )
     endpoints.require_usable()
+    if context.overlay is not None:
+        # A later stage with a teacher has only stand-ins for its answers so far.
+        return
     for suite, inputs, items in endpoint_suites(context, staged):
         if name := suite.baseline.endpoint:
             endpoints.ask(name, "baseline", baseline_requests(suite, inputs, items[:_TRIAL_ROWS]))
@@ -60,9 +63,12 @@ def check_endpoints(context: Context, staged: Staged, endpoints: Endpoints) -> N
         return
     for key, judging, items in judges(context, staged, endpoints):
         if not (checked := judging.check(items)).trusted:
+            is_unread = any(control.unreadable for control in checked.controls)
             raise UntrustedJudgeError(
                 f"{key}: no job was submitted, since {checked.failure}.",
-                "Choose a stronger model than "
+                "Its replies may need a larger 'args.max_tokens'. "
+                * is_unread
+                + "Choose a stronger model than "
                 f"{checked.model}, or a clearer rubric. To train all the same, add --skip-check "
                 "judge: the verdict is then inconclusive.",
             )

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tunelock.errors import TunelockError
 from tunelock.evaluation.suites import suites_of
@@ -16,7 +17,6 @@ from tunelock.pipeline.prepare import build_image, prefetch_data, require_traini
 from tunelock.runs import events
 from tunelock.runs.catalog import find_run
 from tunelock.runs.context import Chain, Context
-from tunelock.runs.endpoints import used_endpoints
 from tunelock.runs.report import RunReport
 from tunelock.runs.run import Run
 from tunelock.runs.scratch import scratch_folder
@@ -24,6 +24,9 @@ from tunelock.runs.secrets import resolve_secrets
 from tunelock.runs.staged import Staged
 from tunelock.store.overlay import OverlayStore
 from tunelock.store.s3 import using_profile
+
+if TYPE_CHECKING:
+    from tunelock.pipeline.endpoint_calls import Endpoints
 
 
 def first_stage(context: Context) -> Context:
@@ -73,15 +76,20 @@ def later_stages(context: Context) -> list[Context]:
     return [stand_in(chain, n) for n in range(len(chain.earlier) + 1, len(chain.stages))]
 
 
-def check_later_stages(context: Context) -> None:
-    """Before a stage's job starts, raise any mistake that would stop a later stage."""
+def check_later_stages(context: Context, endpoints: "Endpoints | None") -> None:
+    """Before a stage's job starts, raise any mistake that would stop a later stage.
+
+    `endpoints` pays for the trial of their endpoints. It is None if no stage has any.
+    """
     for later in () if context.options.automatic else later_stages(context):
         events.note(f"Checking the stage {later.stage_name}.")
         with staged_stand_in(later) as (stage, staged):
             resolve_secrets(stage.spec.secrets)
-            for endpoint in used_endpoints(stage.spec):
-                endpoint.api_key()
             enforce_checks(stage, staged)
+            if endpoints:
+                from tunelock.pipeline.endpoint_checks import check_endpoints
+
+                check_endpoints(stage, staged, endpoints.of_stage(stage))
 
 
 @contextmanager

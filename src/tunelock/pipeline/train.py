@@ -8,7 +8,7 @@ from tunelock.pipeline.job_controller import Submission, controller_for
 from tunelock.pipeline.preflight import enforce_checks
 from tunelock.pipeline.publish import publishes
 from tunelock.pipeline.results import Output, Submitted, Trained, TrainingRun
-from tunelock.pipeline.stages import check_later_stages
+from tunelock.pipeline.stages import check_later_stages, later_stages
 from tunelock.runs import events
 from tunelock.runs.attempts import Attempt
 from tunelock.runs.catalog import remember_last_run
@@ -40,13 +40,14 @@ def _identify(context: Context, staged: Staged) -> TrainingRun:
         if not context.is_in_sweep:
             check_exports(last, last.spec.export)
         enforce_checks(context, staged)
-        check_later_stages(context)
-        if not any(used_endpoints(context.spec)):
+        if not any(any(used_endpoints(each.spec)) for each in (context, *later_stages(context))):
+            check_later_stages(context, None)
             registration.register()
             return
         from tunelock.pipeline.endpoint_checks import check_endpoints, endpoints_for
 
         endpoints = endpoints_for(context, staged, registration.run)
+        check_later_stages(context, endpoints)
         check_endpoints(context, staged, endpoints)
         registration.register()
         endpoints.adopt()
