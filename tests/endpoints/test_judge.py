@@ -18,9 +18,12 @@ from tests.support.endpoint import (
     sound_judge,
 )
 from tunelock.checks.preflight import CHECKS, REHEARSAL
+from tunelock.cli.dispatch import dispatch
 from tunelock.endpoints.client import Reply
 from tunelock.endpoints.judge import Question, comparison_request, read_grade, read_winner
+from tunelock.reports.comparison import compare_runs
 from tunelock.runs import events
+from tunelock.runs.catalog import find_run
 
 LANDS = [f"{first}{second}land" for first in "BDFGHK" for second in "aeiou"]
 LONG = "The capital of {} is {}, a city that has been the seat of its government for a long time."
@@ -108,6 +111,16 @@ def test_an_unsound_judge_passes_nothing(project, judge, evaluate, kind):
     assert "judge on 30 held-out rows: inconclusive" in str(report)
     assert said in verdict.reasons[0]
     assert len(judge.requests) == 48
+
+
+def test_an_unsound_judges_ties_are_neither_listed_nor_ranked(project, judge, evaluate, capsys):
+    judge.script = UNSOUND["first"][0]
+    run = evaluate(right, rambling).run
+    comparison = compare_runs([find_run(run)])
+    assert (comparison.best, comparison.runs[0].note) == (None, "its judge failed the controls")
+    assert dispatch(["runs"]) == 0
+    (line,) = (line for line in capsys.readouterr().out.splitlines() if run in line)
+    assert "50.0%" not in line
 
 
 def test_the_controls_can_be_skipped_before_the_training(project, judge, meter):  # noqa: F811

@@ -124,6 +124,10 @@ class Verdict(BaseModel):
     def format_score(self, score: float) -> str:
         return f"{score:.1%}" if self.is_share else f"{score:.4g}"
 
+    def format_candidate(self) -> str:
+        """Return the tuned model's score, unless an untrusted judge has left it without meaning."""
+        return "inconclusive" if self.is_untrusted else self.format_score(self.candidate)
+
     def format_gain(self, gain: float) -> str:
         """Return a gain with its sign, in percentage points if scores are shares."""
         if not self.is_share:

@@ -86,7 +86,7 @@ def _read(runs: list[Run]) -> list[ListedRun]:
         return {
             **summary,
             "metric": verdict.metric if verdict else None,
-            "score": verdict.candidate if verdict else None,
+            "score": verdict.candidate if verdict and not verdict.is_untrusted else None,
             "gate": verdict.overall_gate if verdict else None,
             "aliases": aliases.get(run.store.url, {}).get(run.id, []),
             "published": places.get(run.store.url, {}).get(run.id),

@@ -82,6 +82,9 @@ def compare_runs(runs: Sequence[Run], suite: str | None = None) -> Comparison:
         )
         for run, status in zip(runs, statuses, strict=True)
     }
+    for name in [name for name, verdict in verdicts.items() if verdict.is_untrusted]:
+        entries[name].note = "its judge failed the controls"
+        del verdicts[name]
     if not verdicts:
         return Comparison(runs=list(entries.values()))
     rows = {run.id: _Rows(run, verdicts[run.id]) for run in runs if run.id in verdicts}

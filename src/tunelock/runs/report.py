@@ -63,7 +63,7 @@ class StageReport(BaseModel):
     def outcome(self) -> str:
         """The status in words, with the score."""
         verdict, status = self.evaluation, self.status.replace("_", " ")
-        score = f", {verdict.metric} {verdict.format_score(verdict.candidate)}" if verdict else ""
+        score = f", {verdict.metric} {verdict.format_candidate()}" if verdict else ""
         return f"{status}{score}"
 
 

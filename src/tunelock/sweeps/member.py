@@ -81,7 +81,7 @@ class Member:
             again = f", attempt {report.attempts}" * (report.attempts > 1)
             return f"training{again}" if report.steps["wait"] == "pending" else "evaluating"
         verdict = report.evaluation
-        score = f", {verdict.metric} {verdict.format_score(verdict.candidate)}" if verdict else ""
+        score = f", {verdict.metric} {verdict.format_candidate()}" if verdict else ""
         return f"{report.status.replace('_', ' ')}{score}"
 
     def prepare(self) -> None:

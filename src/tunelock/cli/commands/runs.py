@@ -94,8 +94,8 @@ def _row(summary: ListedRun) -> dict[str, str]:
 
 def _score(evaluation: Record) -> str:
     verdict = Verdict.model_validate(evaluation)
-    scores = (verdict.baseline, verdict.candidate)
-    return " -> ".join(verdict.format_score(score) for score in scores if score is not None)
+    before = [] if verdict.baseline is None else [verdict.format_score(verdict.baseline)]
+    return " -> ".join([*before, verdict.format_candidate()])
 
 
 def _cost(cost: Record) -> str:
