@@ -39,6 +39,7 @@ def test_only_the_last_answer_is_judged(save, load):
     ("table", "message"),
     [
         ("prompt,completion,rating\nq,a,1\nq,b,5\n", "line 3: 'rating' is '5', which says neither"),
+        ("prompt,completion,vote\nq,a,0\nq,b,1\nq,c,-1\n", "line 4: 'vote' holds both 0 and -1"),
         ("prompt,completion\nq,a\n", "feedback: COLUMN"),
         ("answer,label\na,true\n", "but kto needs"),
         ("prompt,chosen,rejected\nq,a,b\n", "Use the method dpo"),
@@ -47,6 +48,12 @@ def test_only_the_last_answer_is_judged(save, load):
 def test_rows_without_clear_feedback_are_refused(save, load, table, message):
     with pytest.raises(InputError, match=message):
         load(save("log.csv", table), "kto", bad_rows="drop")
+
+
+def test_where_leaves_out_the_neutral_votes(save, load):
+    path = save("log.csv", "prompt,completion,vote\nq,a,0\nq,b,1\nq,c,-1\n")
+    rows = load({"path": path, "where": {"vote": [1, -1]}}, "kto").rows
+    assert [row["desirable"] for row in rows] == [True, False]
 
 
 @pytest.fixture

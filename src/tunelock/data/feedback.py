@@ -14,8 +14,11 @@ _POSITIVE = re.compile(
 _ALSO_NEGATIVE = re.compile(r"disliked?|👎.?", re.IGNORECASE)
 
 
-def with_feedback(parts: Parts, conversation: Row) -> Row:
-    """Add `desirable` to a normalised conversation. It is about the last answer alone."""
+def with_feedback(parts: Parts, conversation: Row, numbers: set[float]) -> Row:
+    """Add `desirable` to a normalised conversation. It is about the last answer alone.
+
+    `numbers` collects those that the rows of this source have had as feedback.
+    """
     if "messages" not in conversation:
         raise parts.unknown("kto")
     if not parts.has("feedback"):
@@ -27,13 +30,20 @@ def with_feedback(parts: Parts, conversation: Row) -> Row:
             "Remove the turns after that answer.",
         )
     context = [{**turn, "weight": 0} if turn["role"] == "assistant" else turn for turn in before]
-    return {**conversation, "messages": [*context, last], "desirable": _is_desirable(parts)}
+    desirable = _is_desirable(parts, numbers)
+    return {**conversation, "messages": [*context, last], "desirable": desirable}
 
 
-def _is_desirable(parts: Parts) -> bool:
+def _is_desirable(parts: Parts, numbers: set[float]) -> bool:
     value = parts.take("feedback")
     number, word = as_number(value), str(value).strip()
-    if number in (1, 0, -1):
+    if number is not None and number in (1, 0, -1):
+        numbers.add(number)
+        if numbers >= {0, -1}:
+            raise UnclearColumn(
+                f"{parts.name('feedback')} holds both 0 and -1, so 0 may mean neutral or no vote.",
+                "Keep the rows with 1 or -1 with `where`, or settle the others with `map`.",
+            )
         return number == 1
     if _POSITIVE.fullmatch(word) or NEGATIVE.fullmatch(word) or _ALSO_NEGATIVE.fullmatch(word):
         return bool(_POSITIVE.fullmatch(word))

@@ -35,6 +35,7 @@ class Normaliser:
         self._method = method
         self._is_eval = is_eval
         self._section = section
+        self._feedback_numbers: set[float] = set()
         self.unused = UnusedColumns(method, self.columns.given, section, warn, is_eval=is_eval)
         self._shape = {
             "sft": _supervised,
@@ -89,7 +90,7 @@ class Normaliser:
         has_prompt = parts.values.keys() & {"prompt", "input", "messages", "text"}
         if "feedback" not in parts.values or not has_prompt:
             raise parts.unknown("kto")
-        return with_feedback(parts, _supervised(parts))
+        return with_feedback(parts, _supervised(parts), self._feedback_numbers)
 
     def _any_shape(self, parts: Parts) -> Row:
         """Normalise a row of a known shape, and hand the user's program any other as it is."""
