@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import tunelock
+from tests.publishing import models as publishing
 from tests.support.direct import run_directly
 from tests.support.projects import Project
 from tests.support.sshd import HOST, sshd  # noqa: F401
@@ -16,7 +17,8 @@ from tunelock.cli.dispatch import dispatch
 from tunelock.data.prompts import read_prompts
 from tunelock.data.sources import locate
 from tunelock.pipeline import asking, predicting
-from tunelock.pipeline.prompting import PromptedModel
+from tunelock.pipeline.prompting import PromptedModel, find_prompted_model
+from tunelock.runs import events
 from tunelock.spec.data import Data
 
 
@@ -32,6 +34,12 @@ def test_prompts_are_made_as_in_training_without_the_answer_column(tmp_path):
     ((row, asked),) = prompts_in(tmp_path, "new.csv", content, **settings)
     assert row == {"id": "007", "ticket": "Café shut"}
     assert [turn["content"] for turn in asked["prompt"]] == ["Be brief.", "Sort: Café shut"]
+
+
+def test_a_kto_runs_prompts_need_no_feedback(tmp_path):
+    columns = {"prompt": "asked", "completion": "said", "feedback": "liked"}
+    ((_, asked),) = prompts_in(tmp_path, "new.csv", "id,asked\n1,Hi\n", columns=columns)
+    assert asked == {"prompt": [{"role": "user", "content": "Hi"}]}
 
 
 def test_a_conversation_is_asked_without_its_last_answer(tmp_path):
@@ -68,10 +76,13 @@ def test_a_csv_file_keeps_every_cell_and_holds_no_formula(tmp_path, monkeypatch)
             texts = [each["prompt"][-1]["content"] for each in prompts]
             return [[{"text": t, "capped": t == "-5", "malformed_call": False} for t in texts]]
 
-    model = Echo(None, type("Run", (), {"id": "echo"}), None, {}, None, {})
+    spec = {"data": {"train": {"sources": [{"path": ["a.csv"], "map": "clean.py:row"}]}}}
+    model, heard = Echo(None, type("Run", (), {"id": "echo"}), None, {}, None, spec), []
     monkeypatch.setattr(predicting, "find_prompted_model", lambda *_: model)
     (tmp_path / "rows.csv").write_text("id,question,answer\n007,=1+1,2\n8,-5,\n")
-    written = tunelock.predict("echo", tmp_path / "rows.csv", out=tmp_path / "out.csv")
+    with events.listening(heard.append):
+        written = tunelock.predict("echo", tmp_path / "rows.csv", out=tmp_path / "out.csv")
+    assert "went through clean.py:row, and these rows do not" in heard[0].text
     assert (written.rows, written.capped) == (2, 1)
     assert list(csv.reader(io.StringIO((tmp_path / "out.csv").read_text("utf-8-sig")))) == [
         ["id", "question", "original_answer", "answer", "capped"],
@@ -88,6 +99,18 @@ def test_ask_reads_standard_input_and_takes_no_flag_for_a_prompt(monkeypatch, ca
     assert asked == [["From a pipe", "- a list"]]
     assert dispatch(["ask", "run", "Hi", "--sytem", "Be brief."]) == 2
     assert "--sytem" in capsys.readouterr().err
+
+
+def test_a_folder_is_found_again_by_its_bare_name(project, monkeypatch):
+    run = publishing.trained(publishing.set_up(project).spec).run
+    monkeypatch.chdir(project.root)
+    tunelock.publish(run, "release")
+    first, second = (find_prompted_model("release", "local") for _ in range(2))
+    assert first.run.id == second.run.id != run
+    assert first.model == second.model
+    (project.root / project.name).mkdir(exist_ok=True)
+    with pytest.raises(tunelock.InputError, match=f"{run} has tuned no 'model'"):
+        find_prompted_model(project.name, "local")
 
 
 @pytest.fixture(scope="module")

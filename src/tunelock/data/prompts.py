@@ -14,7 +14,7 @@ from tunelock.data.turns import is_blank
 from tunelock.errors import InputError
 from tunelock.spec.data import Data
 
-_ANSWERS = ("completion", "answer", "label", "chosen", "rejected")
+_ANSWERS = ("completion", "answer", "label", "chosen", "rejected", "feedback")
 
 
 def read_prompts(

@@ -20,10 +20,10 @@ from tunelock.pipeline.asking import reply_of, token_limits
 from tunelock.pipeline.prompting import PromptedModel, find_prompted_model
 from tunelock.runs import events
 from tunelock.source.command_output import remember_output
-from tunelock.spec.data import Data, Mixture
+from tunelock.spec.data import Data, Mixture, recorded_parts
 from tunelock.spec.problems import problems_of
 from tunelock.store.records import Record
-from tunelock.words import counted
+from tunelock.words import counted, listed
 
 _ANSWER_TOKENS = 1024
 _FORMULA = re.compile(r"(?![-+]?[\d.,]*$)\s*[-=+@\uff0b\uff0d\uff1d\uff20]")
@@ -70,6 +70,7 @@ def predict(
     default = {**asdict(default_limits([])), "max_new_tokens": _ANSWER_TOKENS}
     options = {**generating, **(default if limit is None else asdict(token_limits(limit)))}
     data = _reading(found, source, column, system)
+    _warn_of_map(found)
     rows, prompts = zip(*read_prompts(located, data, events.warn), strict=True)
     (answers,) = found.answer(prompts, options)
     _write(destination, _with_answers(rows, answers))
@@ -84,6 +85,16 @@ def _reading(model: PromptedModel, source: Mixture, column: str | None, system: 
     settings |= {"columns": {"prompt": column}} if column else {}
     settings |= {} if system is None else {"system": system or None}
     return Data.model_construct(train=source, **settings)
+
+
+def _warn_of_map(model: PromptedModel) -> None:
+    """Warn that a training's `map` is not applied: it may need the answer, or drop the row."""
+    sources = recorded_parts(model.setting("data", "train").get("train", {}))
+    if functions := sorted({source["map"] for source in sources if source.get("map")}):
+        events.warn(
+            f"The training rows went through {listed(functions, 5)}, and these rows do not. "
+            "If that changed the prompts, give these the same form."
+        )
 
 
 def _with_answers(rows: Iterable[Row], answers: list[Record]) -> list[Row]:

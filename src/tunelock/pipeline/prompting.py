@@ -84,7 +84,8 @@ def find_prompted_model(
     except InputError:
         if not path.is_dir():
             raise
-    if run:
+    # A folder's name is also a prefix of the run that an earlier `ask` or `predict` made for it.
+    if run and (not path.is_dir() or (run.trains and reference in (run.name, run.id))):
         return _of_run(run, options, target, checkpoint)
     if checkpoint is not None:
         raise InputError("--checkpoint is a step of a run.", "Name the run, and not its model.")
