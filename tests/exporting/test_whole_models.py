@@ -128,6 +128,16 @@ def test_an_export_that_cannot_work_is_refused_before_any_job(project, export, c
     assert project.jobs() == []
 
 
+def test_an_export_hides_none_of_the_source_from_later_jobs(project):
+    project.write("models/network.py", "LAYERS = 2\n")
+    run = trained(set_up(project).spec).run
+    with pytest.raises(tunelock.InputError, match=r"part of the source, and holds network\.py"):
+        tunelock.export(run, to=project.folder / "models")
+    for folder in ("out/inner", "out", "out"):
+        tunelock.export(run, to=project.folder / folder)
+    assert trained(project.spec).run == run
+
+
 def test_the_archive_has_its_files_at_the_root_and_settings_for_transformers_4(tmp_path):
     rope = {"rope_type": "linear", "factor": 2.0, "rope_theta": 500000.0}
     model = build_tiny_model(tmp_path / "model", rope_parameters=rope)

@@ -10,6 +10,7 @@ from tunelock.errors import DamagedError, InputError
 from tunelock.hashing import digest_file
 from tunelock.home import hash_cache, home
 from tunelock.runs.exports import Export
+from tunelock.source.exclusions import never_shipped
 from tunelock.spec.export import MARKER
 from tunelock.store.records import Record
 from tunelock.store.trees import check_relative
@@ -31,6 +32,19 @@ def check_folder(folder: Path, project: Path) -> None:
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         raise InputError(f"{nearest} is no folder that you can write to.", "Name another folder.")
+
+
+def check_folder_in_source(folder: Path) -> None:
+    """Refuse a folder of the source that has other files, which the marker would hide from jobs."""
+    if not folder.is_dir() or never_shipped(folder, is_folder=True):
+        return
+    entries = (entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    if names := sorted(entry.name for entry in entries if not never_shipped(entry, entry.is_dir())):
+        raise InputError(
+            f"{folder} is part of the source, and holds {listed(names, 5)}. A folder with an "
+            "export is not shipped, so later jobs would lack that.",
+            "Export to a folder of its own.",
+        )
 
 
 def deliver(export: Export, name: str, folder: Path) -> Export:

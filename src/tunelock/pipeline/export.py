@@ -21,6 +21,7 @@ from tunelock.runs.context import Context
 from tunelock.runs.exports import Export, exports_folder
 from tunelock.runs.scratch import scratch_folder
 from tunelock.spec.export import ExportSettings
+from tunelock.spec.source import Source
 from tunelock.staging.model import small_files
 from tunelock.staging.step import PENDING, SKIPPED, Step, StepValue
 from tunelock.store.records import Record
@@ -181,7 +182,9 @@ def check_exports(context: Context, wanted: list[ExportSettings]) -> None:
     """Refuse an export that is bound to fail, while nothing has been paid for."""
     for settings in wanted:
         if settings.to:
-            delivery.check_folder(context.path(settings.to).resolve(), context.folder)
+            delivery.check_folder(folder := context.path(settings.to).resolve(), context.folder)
+            if _is_in_source(context, folder):
+                delivery.check_folder_in_source(folder)
         if settings.format == "gguf":
             llama = _llama_cpp(context, settings)
             for name in (CONVERTER, QUANTIZER, SERVER):
@@ -190,6 +193,14 @@ def check_exports(context: Context, wanted: list[ExportSettings]) -> None:
         train = context.spec.train
         if settings.format == "gguf" or (train.lora and not train.merge):
             require_training_libraries()
+
+
+def _is_in_source(context: Context, folder: Path) -> bool:
+    """Return whether a folder lies in one that the spec ships whole."""
+    source = context.spec.source or (Source() if context.spec.train.entry else None)
+    if source is None or source.git:
+        return False
+    return folder.is_relative_to(context.path(source.path or ".").resolve())
 
 
 def _llama_cpp(context: Context, settings: ExportSettings) -> LlamaCpp:
