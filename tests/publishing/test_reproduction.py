@@ -146,3 +146,13 @@ def test_a_run_on_another_runs_model_and_checkpoint_travels(project, tmp_path, m
     assert f"model: run:{base}" in run_directly(tmp_path / "bare").error
     again = trained(tmp_path / "whole")
     assert (again.run, again.reproduced, project.starts()[-1]) == (run, True, 6)
+
+
+def test_a_lock_keeps_the_values_of_where_and_makes_a_map_portable(project):
+    rows = [{"prompt": "Hi", "completion": "Hello", "path": path} for path in ("/api/chat", "/")]
+    clean = project.write("clean.py", "def row(row):\n    return row\n")
+    set_up(project).write("train.jsonl", rows)
+    source = {"path": "train.jsonl", "where": {"path": "/api/chat"}, "map": f"{clean}:row"}
+    tunelock.publish(trained(project.set({"data": {"train": source}}).spec).run, project.root / "m")
+    locked = lock_in(project.root / "m")["spec"]["data"]["train"]
+    assert (locked["where"], locked["map"]) == ({"path": ["/api/chat"]}, "./clean.py:row")

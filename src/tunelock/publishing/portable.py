@@ -22,7 +22,7 @@ _ACCOUNT = re.compile(r"(?<![\w.])\d{12}(?!\w|\.\d)")
 _PORTABLE_SECTIONS = ("name", "model", "data", "source", "image", "train", "evaluate", "recovery")
 _PATH_KEYS = (
     *("model", "base", "baseline", "metric", "entry", "data"),
-    *("path", "overlay", "packages", "dockerfile", "context"),
+    *("path", "map", "overlay", "packages", "dockerfile", "context"),
 )
 
 
@@ -137,6 +137,9 @@ def _name_model(reference: Record | None) -> None:
 
 
 def _with_portable_paths(value: Any, project: Path, key: str = "") -> Any:
+    if key == "where":
+        # Its keys are the user's columns, whose values are no paths of this machine.
+        return value
     if isinstance(value, dict) and key != "overlay":
         return {name: _with_portable_paths(item, project, name) for name, item in value.items()}
     if key in _PATH_KEYS:
