@@ -9,6 +9,7 @@ from tests.pipeline.evaluating.test_named_runs import TRAIN, first_run, train
 from tunelock.cleanup.garbage import WHOLE_RUN, plan_cleanup
 from tunelock.cli.commands.report import report
 from tunelock.cli.commands.runs import runs
+from tunelock.runs import events
 from tunelock.runs.aliases import aliases_by_run
 from tunelock.runs.catalog import find_run
 
@@ -79,6 +80,17 @@ def test_each_run_must_beat_the_promoted_one(project, live, capsys):
     with pytest.raises(tunelock.InputError, match="No run is"):
         find_run(live)
     assert "alias" not in str(plan_cleanup([], 0, False).spared)
+
+
+def test_promoting_a_run_that_beat_only_an_earlier_one_warns(project, live):
+    old = first_run(project, 10)
+    tunelock.promote(old.run, "production")
+    best, good, heard = train(project, 90), train(project, 50), []
+    with events.listening(heard.append):
+        for each in (best, good, best):
+            tunelock.promote(each.run, "production")
+    (warning,) = heard
+    assert f"against {old.run}, and never against {best.run}" in warning.text
 
 
 def test_an_alias_moves_between_stores_and_is_a_model(project, live, tmp_path):

@@ -6,8 +6,10 @@ from pydantic import BaseModel, ConfigDict
 
 from tunelock.errors import InputError
 from tunelock.publishing.eligibility import require_publishable
+from tunelock.runs import events
 from tunelock.runs.aliases import ALIAS, AliasChange, alias_history, move_alias
 from tunelock.runs.catalog import stores_with_alias
+from tunelock.runs.named_runs import BASELINE_PIN, kept_baselines
 from tunelock.runs.run import Run
 from tunelock.runs.verdicts import applied_gates
 
@@ -45,6 +47,8 @@ def promote_run(run: Run, alias: str, *, remove: bool = False) -> Promotion:
     elif previous not in (run.id, None) or not history:
         raise InputError(f"{run.id} is not {reference}.", "`tunelock runs` shows the aliases.")
     if previous != wanted:
+        if previous and wanted and all(change.run != wanted for change in history):
+            _warn_of_old_baseline(run, reference, previous)
         move_alias(stores, run.name, alias, wanted)
     return Promotion(
         run=run.id,
@@ -54,3 +58,13 @@ def promote_run(run: Run, alias: str, *, remove: bool = False) -> Promotion:
         gate="passed" if not remove and applied_gates(run) else None,
         history=alias_history(stores, run.name, alias),
     )
+
+
+def _warn_of_old_baseline(run: Run, reference: str, live: str) -> None:
+    """Warn if the alias has moved since the run was evaluated against it."""
+    baseline = kept_baselines(run).get(f"{BASELINE_PIN}run:{reference}", live).removeprefix("run:")
+    if baseline != live:
+        events.warn(
+            f"{run.id} was evaluated against {baseline}, and never against {live}, which it "
+            f"replaces. `tunelock compare {run.id} {live}` compares the two."
+        )
