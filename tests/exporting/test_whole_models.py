@@ -2,6 +2,8 @@
 
 import json
 import tarfile
+from contextlib import nullcontext
+from unittest import mock
 
 import pytest
 
@@ -12,6 +14,7 @@ from tests.support.models import CHATML, build_tiny_model
 from tests.support.projects import Project
 from tunelock.cli.dispatch import dispatch
 from tunelock.exporting.delivery import deliver
+from tunelock.exporting.llama_cpp import CONVERTER, QUANTIZER, SERVER
 from tunelock.exporting.sagemaker import write_archive
 from tunelock.pipeline.advance import report_if_finished
 from tunelock.pipeline.loading import load_context
@@ -136,6 +139,34 @@ def test_an_export_hides_none_of_the_source_from_later_jobs(project):
     for folder in ("out/inner", "out", "out"):
         tunelock.export(run, to=project.folder / folder)
     assert trained(project.spec).run == run
+
+
+@pytest.fixture
+def llama(tmp_path_factory, monkeypatch):
+    """A llama.cpp whose programs do nothing, with a server that prompts as the training did."""
+    folder = tmp_path_factory.mktemp("llama")
+    for name in (CONVERTER, QUANTIZER, SERVER):
+        (folder / name).write_text("#!/bin/sh\n")
+        (folder / name).chmod(0o755)
+    chat = mock.Mock(encoder=mock.Mock(stop_ids=[0]), mismatches=lambda *_: [])
+    monkeypatch.setattr("tunelock.exporting.chat_format.ChatFormat", lambda *_: chat)
+    monkeypatch.setattr("tunelock.pipeline.evaluating.served.serving", lambda *_: nullcontext())
+    return folder
+
+
+def test_a_gate_that_a_server_cannot_answer_is_not_passed(project, llama):
+    exporting = {"export": {"format": "gguf", "llama_cpp": str(llama)}}
+    refused = run_directly(set_up(project).spec, exporting)
+    assert ("could pass evaluate.gate" in refused.error, project.jobs()) == (True, [])
+
+    def checked(overrides):
+        run = trained(project.spec, overrides).run
+        return tunelock.export(run, check=llama / SERVER, llama_cpp=llama)
+
+    gated, ungated = checked(None), checked({"evaluate.gate": None})
+    assert (gated.passed, gated.quantizations[0].cause) == (False, "unchecked")
+    assert "inconclusive" in str(gated)
+    assert (ungated.passed, ungated.unchecked, len(project.jobs())) == (True, ["main"], 1)
 
 
 def test_the_archive_has_its_files_at_the_root_and_settings_for_transformers_4(tmp_path):

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tunelock.errors import InputError
+from tunelock.evaluation.suites import suites_of
 from tunelock.evaluation.verdict import Verdict
 from tunelock.exporting import delivery, files
 from tunelock.exporting.llama_cpp import CONVERTER, QUANTIZER, SERVER, LlamaCpp
@@ -13,7 +14,7 @@ from tunelock.file_locks import locked
 from tunelock.hashing import digest_file
 from tunelock.home import hash_cache, home_folder
 from tunelock.pipeline.evaluate import step_for_attempt
-from tunelock.pipeline.evaluating.generated import Candidate
+from tunelock.pipeline.evaluating.generated import Candidate, can_be_served
 from tunelock.pipeline.evaluating.models import output_of
 from tunelock.pipeline.results import Exported, IdentifiedRun, Output
 from tunelock.runs.attempts import Attempt
@@ -176,6 +177,19 @@ def export_steps(run: IdentifiedRun, trained: Attempt) -> list[ExportStep]:
 def needs_merge(run: IdentifiedRun, trained: Attempt) -> bool:
     """Return whether `merge` was set after the training had ended with an adapter."""
     return run.context.spec.train.merge and "base" in output_of(run.context.store, trained)
+
+
+def check_spec_exports(context: Context) -> None:
+    """Refuse a spec whose `export` cannot be made, or cannot pass."""
+    spec = context.spec
+    check_exports(context, spec.export)
+    for suite in suites_of(spec) if any(each.format == "gguf" for each in spec.export) else ():
+        if suite.settings.gate and not can_be_served(spec, suite, suite.metric):
+            raise InputError(
+                f"export: no GGUF file could pass {suite.key}.gate, since llama-server cannot "
+                "answer a benchmark, a program's own metric or a task with train.tools.",
+                "Remove that gate, or the export. `tunelock export` can still make the files.",
+            )
 
 
 def check_exports(context: Context, wanted: list[ExportSettings]) -> None:

@@ -3,7 +3,7 @@
 from tunelock.errors import DamagedError, OverBudgetError
 from tunelock.job.retry import retry_transient
 from tunelock.pipeline.download import DownloadStep
-from tunelock.pipeline.export import check_exports
+from tunelock.pipeline.export import check_spec_exports
 from tunelock.pipeline.job_controller import Submission, controller_for
 from tunelock.pipeline.preflight import enforce_checks
 from tunelock.pipeline.publish import publishes
@@ -38,7 +38,7 @@ def _identify(context: Context, staged: Staged) -> TrainingRun:
 
             check_destination(last)
         if not context.is_in_sweep:
-            check_exports(last, last.spec.export)
+            check_spec_exports(last)
         enforce_checks(context, staged)
         if not any(any(used_endpoints(each.spec)) for each in (context, *later_stages(context))):
             check_later_stages(context, None)

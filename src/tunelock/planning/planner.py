@@ -19,7 +19,7 @@ from tunelock.job.description import Job
 from tunelock.job.masking import Masker
 from tunelock.job.runtime import ARCHIVE, write_runtime
 from tunelock.pipeline.evaluating.target import EvalTarget
-from tunelock.pipeline.export import check_exports
+from tunelock.pipeline.export import check_spec_exports
 from tunelock.pipeline.job_controller import controller_for
 from tunelock.pipeline.loading import load_context
 from tunelock.pipeline.lookup import RunState, lookup
@@ -244,7 +244,7 @@ class _Planner:
             preparation.call("secrets", lambda: resolve_secrets(names), lambda _: found)
         if exports := context.spec.export:
             possible = f"This machine can export {' and '.join(each.format for each in exports)}."
-            preparation.call("export", lambda: check_exports(context, exports), lambda _: possible)
+            preparation.call("export", lambda: check_spec_exports(context), lambda _: possible)
         if publish := context.spec.publish:
             usable = f"{publish.to} can take the model."
             check = partial(check_destination, context, rides_out_outage=False)

@@ -12,7 +12,7 @@ from tunelock.home import home
 from tunelock.spec.export import Format
 from tunelock.words import counted, format_bytes, table
 
-Cause = Literal["template", "end_token", "gate"]
+Cause = Literal["template", "end_token", "gate", "unchecked"]
 
 
 class Quantization(BaseModel):
@@ -104,7 +104,8 @@ def score_table(export: Export) -> list[list[str]]:
     for each in export.quantizations:
         gate = each.evaluation.overall_gate if each.evaluation else None
         outcome = "passed" if each.passed else f"failed ({each.cause})".replace("_", " ")
-        outcome = "inconclusive" if (each.cause, gate) == ("gate", "inconclusive") else outcome
+        if each.cause == "unchecked" or (each.cause, gate) == ("gate", "inconclusive"):
+            outcome = "inconclusive"
         suites = each.against_trained.all_suites if each.against_trained else []
         first, *others = [_scores(suite, len(suites) > 1) for suite in suites] or [["-"] * 4]
         rows.append([each.name, format_bytes(each.size), *first, outcome])

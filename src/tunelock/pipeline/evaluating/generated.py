@@ -19,6 +19,7 @@ from tunelock.pipeline.evaluating.rows import is_trained_task
 from tunelock.pipeline.evaluating.scoring import Scorer, with_generation
 from tunelock.pipeline.evaluating.staged import FewShot, StagedSuite
 from tunelock.runs.verdicts import keep_scores
+from tunelock.spec.root import Spec
 from tunelock.spec.trl_defaults import COMPLETION_LENGTH, GENERATIONS
 from tunelock.store import Store
 from tunelock.store.records import Record
@@ -204,8 +205,17 @@ class GeneratedSuite:
 
 def runs_tools(training: Job, suite: Suite, metric: str) -> bool:
     """Return whether a suite scores answers to the trained task, and that task has tools."""
-    reads_answers = metric not in (*metrics.LIKELIHOOD, metrics.TOOL_CALL)
-    return bool(training.config.get("tools")) and reads_answers and is_trained_task(suite)
+    return bool(training.config.get("tools")) and _scores_trained_task(suite, metric)
+
+
+def can_be_served(spec: Spec, suite: Suite, metric: str | None) -> bool:
+    """Return whether a chat server's answers are enough to score a suite."""
+    needs_tools = bool(spec.train.tools) and _scores_trained_task(suite, metric)
+    return not (suite.is_reported or suite.settings.benchmark or needs_tools)
+
+
+def _scores_trained_task(suite: Suite, metric: str | None) -> bool:
+    return metric not in (*metrics.LIKELIHOOD, metrics.TOOL_CALL) and is_trained_task(suite)
 
 
 def _system_with_labels(item: Item, few_shot: FewShot) -> str | None:

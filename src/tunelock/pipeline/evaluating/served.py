@@ -17,7 +17,7 @@ from tunelock.hashing import digest_file, digest_value
 from tunelock.home import hash_cache
 from tunelock.job.description import Job
 from tunelock.pipeline.evaluating.answers import AnswerCache
-from tunelock.pipeline.evaluating.generated import Candidate, runs_tools
+from tunelock.pipeline.evaluating.generated import Candidate, can_be_served
 from tunelock.pipeline.evaluating.generation import GenerationRequest
 from tunelock.pipeline.evaluating.rows import held_out_items
 from tunelock.pipeline.evaluating.step import EvaluateStep
@@ -33,6 +33,7 @@ from tunelock.words import counted
 
 _COMPARED_PROMPTS = 200
 _LEAST_CONTEXT = 256
+_NOT_APPLIED = "cannot be applied to a served file. Remove that gate to ship the file untested"
 
 
 class _ServedAnswers:
@@ -128,8 +129,7 @@ class ServedEvaluation(EvaluateStep):
         self._suites = [
             suite
             for suite in self._suites
-            if not (suite.is_reported or suite.settings.benchmark)
-            and not runs_tools(run.job, suite, self._staged[suite.name].metric)
+            if can_be_served(self.spec, suite, self._staged[suite.name].metric)
         ]
         self.unchecked = sorted(self._trained.keys() - {suite.name for suite in self._suites})
 
@@ -141,6 +141,11 @@ class ServedEvaluation(EvaluateStep):
         warnings = [why for cause, why in mismatches if not cause]
         verdict = self._verdict(file) if self._suites else None
         failures += [("gate", reason) for reason in (verdict.reasons if verdict else [])]
+        failures += [
+            ("unchecked", f"the gate of the suite '{suite}' {_NOT_APPLIED}")
+            for suite in self.unchecked
+            if self._trained[suite].gate
+        ]
         if file.errors:
             count = counted(len(file.errors), "answer")
             warnings.append(f"llama-server gave an error in place of {count}: {file.errors[0]}")
