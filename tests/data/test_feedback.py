@@ -7,7 +7,10 @@ import pytest
 from tunelock.errors import InputError
 from tunelock.evaluation.defaults import default_metric
 from tunelock.evaluation.items import items_for, read_items
+from tunelock.evaluation.suites import suites_of
+from tunelock.pipeline.evaluating.rows import reading_method
 from tunelock.pipeline.evaluating.scoring import Scorer
+from tunelock.spec.root import Spec
 
 
 @pytest.mark.parametrize(
@@ -87,3 +90,11 @@ def test_lowering_every_answer_is_no_gain(held_out):
     assert score(lambda _: 9.0) == 0.5
     assert score(lambda item: 9.0 - 2 * item.is_desirable + item.index / 100) == 0.7
     assert score(lambda item: 9.0 + 2 * item.is_desirable + item.index / 100) == 0.3
+
+
+@pytest.mark.parametrize("scoring", [{"metric": "mine.py:score"}, {"pattern": r"(\w+)"}])
+def test_a_suites_own_rows_keep_their_feedback_under_every_metric(scoring):
+    evaluate = {"data": "votes.csv", "metric": "exact_match", **scoring}
+    values = {"model": "acme/model", "data": "log.csv", "train": {"method": "kto"}}
+    spec = Spec.model_validate({"name": "votes", **values, "evaluate": evaluate})
+    assert [reading_method(spec, suite) for suite in suites_of(spec)] == ["kto"]

@@ -51,6 +51,9 @@ def held_out_items(store: Store, tree: str) -> list[Item]:
 
 def reading_method(spec: Spec, suite: Suite) -> str:
     """Return the method whose shape suits a suite's own rows. GRPO's keeps every column."""
+    # In any other shape, an answer with a thumbs-down would become a reference.
+    if spec.train.method == "kto":
+        return "kto"
     # Another task's rows have neither the rewards' columns nor, in GRPO's shape, their calls.
     is_default = suite.metric is None and not is_trained_task(suite)
     is_rewarded = spec.train.method == "grpo" and suite.metric not in (
@@ -60,8 +63,6 @@ def reading_method(spec: Spec, suite: Suite) -> str:
     )
     if (is_rewarded and not is_default) or suite.metric_file or suite.settings.pattern:
         return "grpo"
-    if spec.train.method == "kto":
-        return "kto"
     return "dpo" if suite.metric in (None, *LIKELIHOOD) and suite.metric != LOSS else "sft"
 
 
