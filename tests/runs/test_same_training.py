@@ -1,5 +1,7 @@
 """Only what can change the weights retrains."""
 
+import json
+import shutil
 import tarfile
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +11,10 @@ import pytest
 import tunelock
 from tests.support.direct import run_directly, stage_directly
 from tests.support.projects import chain
+from tunelock.backends.local import LocalBackend
 from tunelock.cleanup.garbage import plan_cleanup
 from tunelock.errors import InputError
+from tunelock.hashing import digest_value
 from tunelock.pipeline.loading import load_context
 from tunelock.pipeline.train import identify_run
 from tunelock.runs.catalog import find_run
@@ -62,6 +66,81 @@ def test_a_run_of_one_process_is_kept_where_the_default_means_more(project, rele
         return training.run.id == run, training.job.processes
 
     assert (on_four_gpus(False), on_four_gpus(True)) == ((True, 1), (False, 4))
+
+
+@pytest.fixture
+def four_gpus(monkeypatch):
+    monkeypatch.setattr(LocalBackend, "count_gpus", lambda self, variables: 4)
+
+
+def rewrite(file, change):
+    record = json.loads(file.read_text())
+    change(record)
+    file.write_text(json.dumps(record))
+
+
+def copied(project, run, train, *, name="recipe", is_finished=True):
+    """Store a later run like the released one, with these `train` settings too. Return its id."""
+    record = json.loads((project.store / "runs" / run / "run.json").read_text())
+    record["inputs"]["train"] |= train
+    record |= {"key": digest_value(record["inputs"]), "created_at": record["created_at"] + 1}
+    copy = project.store / "runs" / f"{name}-{digest_value(record)[:12]}"
+    shutil.copytree(project.store / "runs" / run, copy)
+    (copy / "run.json").write_text(json.dumps(record))
+    claim = copy / "attempts" / "1" / "claim.json"
+    claim.write_text(claim.read_text().replace(run, copy.name))
+    if not is_finished:
+        (copy / "attempts" / "1" / "job" / "result.json").unlink()
+    return copy.name
+
+
+def test_on_more_gpus_a_spec_means_its_own_run_and_not_a_newer_one(project, released, four_gpus):
+    spec, run = released
+    merged = copied(project, run, {"merge": True})
+    assert identified(project, spec, {}).run.id == run
+    assert identified(project, spec, {"train.merge": True}).run.id == merged
+
+
+@pytest.mark.parametrize("changes", [{}, LOGGING])
+def test_an_unfinished_fresh_start_stays_the_specs_run(project, released, four_gpus, changes):
+    spec, run = released
+    fresh = copied(project, run, {}, is_finished=False)
+    assert identified(project, spec, changes).run.id == fresh
+
+
+def test_a_run_is_found_under_a_name_that_has_other_runs(project, released):
+    spec, run = released
+    copied(project, run, {"seed": 1}, name="renamed")
+    found = identified(project, spec, LOGGING | {"name": "renamed"})
+    assert found.registration.trained_as == run
+
+
+def test_a_released_run_that_names_a_file_is_found_on_more_gpus(project, released, four_gpus):
+    spec, run = released
+    env = {"WORD_LIST": str(project.write("../words.txt", "a"))}
+    named = copied(project, run, {"env": env})
+    claim = project.store / "runs" / named / "attempts" / "1" / "claim.json"
+    rewrite(claim, lambda record: record.update(claimed_at=2e10))
+    assert identified(project, spec, {"train.env": env}).run.id == named
+
+
+def test_a_resumed_run_is_not_trained_from_the_start_on_more_gpus(project, released, four_gpus):
+    spec, run = released
+    record = project.store / "runs" / run / "run.json"
+    rewrite(record, lambda stored: stored["inputs"].update(resume_from="0" * 64))
+    with pytest.raises(InputError, match="has finished these inputs from another run's checkpoint"):
+        identified(project, spec, {}).registration.register()
+
+
+def test_equal_numbers_that_a_script_reads_differently_are_different_runs(project):
+    project.write("train.py", "")
+    project.set({"train": {"method": "script", "entry": "train.py"}})
+    runs = set()
+    for limit in (1, 1.0, True):
+        training = identified(project, project.spec, {"train.args.limit_train_batches": limit})
+        training.registration.register()
+        runs.add(training.run.id)
+    assert len(runs) == 3
 
 
 @pytest.mark.parametrize(

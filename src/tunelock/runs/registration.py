@@ -19,7 +19,7 @@ from tunelock.runs.changes import (
 from tunelock.runs.context import Context
 from tunelock.runs.keys import process_count, run_inputs
 from tunelock.runs.run import KEY_LENGTH, Invocation, Run, newest_checkpoint
-from tunelock.runs.same_training import find_same_training, training_inputs
+from tunelock.runs.same_training import accepted_keys, find_same_training, training_key
 from tunelock.runs.staged import Staged
 from tunelock.runs.stages import save_stages
 from tunelock.store import paths
@@ -40,7 +40,7 @@ class Registration:
         inputs = context.run.record["inputs"] if context.run else run_inputs(context.spec, staged)
         if context.lock:
             # A lock has the run's last spec, whose logging may differ from that in its inputs.
-            is_same = training_inputs(inputs) == training_inputs(context.lock.inputs)
+            is_same = training_key(inputs) == training_key(context.lock.inputs)
             if is_same and digest_value(inputs) != context.lock.key:
                 inputs = context.lock.inputs
             context.lock.check(context, staged, inputs)
@@ -52,7 +52,7 @@ class Registration:
         self.run = context.run if context.run and is_named else self._run(self._generation)
         self._adoption: str | None = None
         if not (self._is_chosen or self.run.find_record()):
-            self._adopt(find_same_training(self._store, context.spec, inputs, self._key))
+            self._adopt(find_same_training(self._store, context.spec, inputs))
         self.changes: list[str] = []
         self._context = self.context = self._with_kept_budget()
         """The command's context, with the budget that an earlier command gave the run."""
@@ -222,8 +222,9 @@ class Registration:
 
     def _refuse_if_resumed(self, other: Run) -> None:
         """Refuse to train these inputs again only because `--resume-from` was left out."""
-        theirs = training_inputs(other.record.get("inputs", {}))
-        if not theirs.pop("resume_from", None) or theirs != training_inputs(self._record["inputs"]):
+        theirs = dict(other.record.get("inputs", {}))
+        accepted = accepted_keys(self._context.spec, self._record["inputs"])
+        if not theirs.pop("resume_from", None) or training_key(theirs) not in accepted:
             return
         if (ended := other.training.latest_recorded()) and ended.state == "succeeded":
             origin = other.staged().resume.run

@@ -9,8 +9,9 @@ import re
 from contextlib import suppress
 
 from tunelock.errors import TunelockError
+from tunelock.hashing import digest_value
 from tunelock.runs.catalog import runs_in
-from tunelock.runs.run import KEY_LENGTH, Run, newest_checkpoint
+from tunelock.runs.run import Run, newest_checkpoint
 from tunelock.spec.root import Spec
 from tunelock.store import Store
 from tunelock.store.records import Record
@@ -33,8 +34,8 @@ _SCRIPT_VARIABLE = re.compile(
     r"|NOTES|MODE|DISABLED|SILENT|WATCH|LOG_MODEL|BASE_URL|TRACKING_(URI|USERNAME)|(LOGGING_)?DIR)"
 )
 
-_trainings: dict[tuple[str, str], Record] = {}
-"""A cache of the stored runs' `training_inputs`. A sweep compares each of its runs with all."""
+_trainings: dict[tuple[str, str], str] = {}
+"""A cache of the stored runs' `training_key`. A sweep compares each of its runs with all."""
 
 
 def training_inputs(inputs: Record) -> Record:
@@ -60,29 +61,53 @@ def training_inputs(inputs: Record) -> Record:
     return _without_empty({**inputs, "train": _without_empty(train, "env", "args"), "files": files})
 
 
-def find_same_training(store: Store, spec: Spec, inputs: Record, key: str) -> Run | None:
+def training_key(inputs: Record) -> str:
+    """Hash `training_inputs`. Unlike `==`, this tells 1 from 1.0 and true, as a program may."""
+    return digest_value(training_inputs(inputs))
+
+
+def accepted_keys(spec: Spec, inputs: Record) -> set[str]:
+    """Return each `training_key` with which a stored run has trained what the spec asks for."""
+    return {training_key(inputs), training_key(_as_first_keyed(spec, inputs))}
+
+
+def find_same_training(store: Store, spec: Spec, inputs: Record) -> Run | None:
     """Return the run with these training inputs: one of the spec's name, or else of another."""
-    runs = runs_in(store)
-    if any(run.name == spec.name for run in runs):
-        # Only a name that is new can be a renamed spec, which is worth reading every record for.
-        names = {spec.name, *(run.name for run in runs if run.id.endswith(key[:KEY_LENGTH]))}
-        runs = [run for run in runs if run.name in names]
-    wanted = training_inputs(inputs)
-    accepted = [wanted]
-    if "processes" not in spec.train.model_fields_set:
-        # The default was once a single process, and a better default must retrain nothing.
-        train = {k: v for k, v in wanted.get("train", {}).items() if k != "processes"}
-        accepted.append(_without_empty({**wanted, "train": train}))
-    found = [
-        run
-        for run, theirs in zip(runs, in_parallel(_training_of, runs), strict=True)
-        if theirs in accepted and ((run.name, theirs) == (spec.name, wanted) or _has_work(run))
-    ]
+    runs, wanted, accepted = runs_in(store), training_key(inputs), accepted_keys(spec, inputs)
+
+    def among(candidates: list[Run]) -> list[Run]:
+        return [
+            run
+            for run, theirs in zip(candidates, in_parallel(_training_of, candidates), strict=True)
+            if theirs in accepted and ((run.name, theirs) == (spec.name, wanted) or _has_work(run))
+        ]
+
+    found = among([run for run in runs if run.name == spec.name])
+    found = found or among([run for run in runs if run.name != spec.name])
+    # A run that `--fresh` has started replaces those of its key, also while it is unfinished.
+    found.sort(key=lambda run: run.created_at)
+    latest = {(run.name, run.record.get("key")): run for run in found}
+    first_key = digest_value(_as_first_keyed(spec, inputs))
     return max(
-        found,
-        key=lambda run: (run.name == spec.name, _has_result(run), run.created_at),
+        latest.values(),
+        key=lambda run: (
+            run.name == spec.name and run.record.get("key") == first_key,
+            _has_result(run),
+            run.created_at,
+        ),
         default=None,
     )
+
+
+def _as_first_keyed(spec: Spec, inputs: Record) -> Record:
+    """Return the inputs with one process, if the spec leaves `processes` out.
+
+    That was once the default, and a better default must retrain nothing.
+    """
+    if "processes" in spec.train.model_fields_set:
+        return inputs
+    train = {name: value for name, value in inputs.get("train", {}).items() if name != "processes"}
+    return _without_empty({**inputs, "train": train})
 
 
 def _without_empty(values: Record, *names: str) -> Record:
@@ -90,12 +115,12 @@ def _without_empty(values: Record, *names: str) -> Record:
     return {name: value for name, value in values.items() if value or name not in (names or values)}
 
 
-def _training_of(run: Run) -> Record:
-    """Return a run's training inputs, or `{}` if its record cannot be used."""
+def _training_of(run: Run) -> str | None:
+    """Return a run's `training_key`, or None if its record cannot be used."""
     at = run.store.url, run.id
     if at not in _trainings and (record := run.find_record()):
-        _trainings[at] = training_inputs(record["inputs"])
-    return _trainings.get(at, {})
+        _trainings[at] = training_key(record["inputs"])
+    return _trainings.get(at)
 
 
 def _has_result(run: Run) -> bool:

@@ -11,7 +11,7 @@ from tunelock.runs.catalog import newest, runs_in
 from tunelock.runs.context import Context
 from tunelock.runs.keys import run_inputs
 from tunelock.runs.run import Run
-from tunelock.runs.same_training import training_inputs
+from tunelock.runs.same_training import accepted_keys, training_key
 from tunelock.runs.staged import Staged
 from tunelock.staging.source import SourceStep
 from tunelock.store.records import Record
@@ -25,11 +25,11 @@ def run_with_whole_packages(context: Context, staged: Staged) -> Run | None:
     source = context.spec.source
     if not (source and source.packages) or context.options.fresh or context.lock:
         return None
-    inputs = _compared(run_inputs(context.spec, staged))
+    accepted = accepted_keys(context.spec, _compared(run_inputs(context.spec, staged)))
     alike = [
         run
         for run in runs_in(context.store, context.spec.name)
-        if _compared(run.record.get("inputs", {})) == inputs
+        if training_key(_compared(run.record.get("inputs", {}))) in accepted
     ]
     # Only 0.1.0's records name no home.
     old = [run for run in alike if "home" not in run.record and run.training.count()]
@@ -42,7 +42,7 @@ def run_with_whole_packages(context: Context, staged: Staged) -> Run | None:
 
 
 def _compared(inputs: Record) -> Record:
-    return {k: v for k, v in training_inputs(inputs).items() if k not in _NOT_COMPARED}
+    return {k: v for k, v in inputs.items() if k not in _NOT_COMPARED}
 
 
 def _source_of(run: Run) -> object:

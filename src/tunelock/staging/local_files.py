@@ -28,7 +28,7 @@ from tunelock.runs.context import Context
 from tunelock.runs.jobs import command_line
 from tunelock.runs.keys import run_inputs
 from tunelock.runs.run import Run
-from tunelock.runs.same_training import training_inputs
+from tunelock.runs.same_training import accepted_keys, training_key
 from tunelock.runs.staged import LocalFiles, Staged
 from tunelock.source.entries import option_files
 from tunelock.source.exclusions import looks_secret, unwanted_file
@@ -334,11 +334,12 @@ def _executables(store: Store, reference: Record) -> list[str]:
 
 def _run_without_local_files(context: Context, staged: Staged) -> Run | None:
     """Return the newest begun run that has these inputs, with no local files in its key."""
-    inputs = training_inputs(run_inputs(context.spec, replace(staged, local_files=LocalFiles())))
+    inputs = run_inputs(context.spec, replace(staged, local_files=LocalFiles()))
+    accepted = accepted_keys(context.spec, inputs)
     runs = [
         run
         for run in runs_in(context.store, context.spec.name)
-        if training_inputs({**run.record.get("inputs", {}), "resume_from": None}) == inputs
+        if training_key({**run.record.get("inputs", {}), "resume_from": None}) in accepted
         and run.training.count()
     ]
     return newest(runs)
