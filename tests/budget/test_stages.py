@@ -3,7 +3,7 @@
 import pytest
 
 import tunelock
-from tests.budget.metered import run
+from tests.budget.metered import metered_spec, run
 from tests.support.chains import chained
 from tunelock.store import open_store
 from tunelock.store.trees import put_tree
@@ -37,3 +37,14 @@ def test_a_stage_gets_what_the_stages_before_have_left(project, meter, store):
     ) * 2
     run(spec, 12, wait=False)
     assert sum(job.worst for job in meter.values()) == 12
+
+
+def test_a_renamed_spec_keeps_the_budget_that_its_training_has_drawn_on(project, meter):
+    spec = metered_spec(project.store, 9, evaluated=True)
+    run(spec, wait=False)
+    (training,) = meter.values()
+    succeed(training, 2 * 3600, project)
+    del spec["budget"]
+    report = run({**spec, "name": "renamed"}, wait=False)
+    _, evaluation = meter.values()
+    assert (training.worst, evaluation.worst, report.cost.budget) == (6, 3, 9)

@@ -23,7 +23,7 @@ from tunelock.budget.shares import (
     shortest_limit,
     still_fits,
 )
-from tunelock.budget.spending import charge_of, stage_charges
+from tunelock.budget.spending import charge_of, shared_training_charges, stage_charges
 from tunelock.errors import BusyError, InputError, StoppedError
 from tunelock.evaluation.suites import suites_of
 from tunelock.job.description import Job
@@ -300,7 +300,7 @@ class Budget:
     def _ledger(self) -> Ledger:
         own = self._early_ledger or self._paths.ledger
         prefix = paths.Sweep(self._sweep).ledger if self._sweep else own
-        return Ledger(self._context.store, prefix, self._other_stages)
+        return Ledger(self._context.store, prefix, self._carried)
 
     @property
     def _precedes_calls(self) -> bool:
@@ -309,12 +309,13 @@ class Budget:
         return any(endpoint_of(spec, name).cost(1, 1) for name in evaluation_endpoints(spec))
 
     @cached_property
-    def _other_stages(self) -> list[Charge]:
-        """What the other stages of the run's chain have cost. A sweep's ledger has them already."""
+    def _carried(self) -> list[Charge]:
+        """What other runs' ledgers have paid for this model. A sweep's one ledger has it all."""
         if self.limits is None or self._sweep:
             return []
         run = Run(self._context.store, self._job.run)
-        return stage_charges(other_stages(run, self._context.stage_links(run)))
+        stages = other_stages(run, self._context.stage_links(run))
+        return [*stage_charges(stages), *shared_training_charges(run)]
 
     def _entry(self, job: Job, price: Price, place: Record) -> LedgerEntry:
         return LedgerEntry(

@@ -110,7 +110,7 @@ class Ledger:
     """The reservations of one run or one sweep, each a file below `prefix`."""
 
     def __init__(self, store: Store, prefix: str, carried: Sequence[Charge] = ()) -> None:
-        """`carried` is what the same budget has paid for elsewhere: the run's other stages."""
+        """`carried` is what the same budget has paid for elsewhere, as in another stage."""
         self._carried = carried
         self._store = store
         self._prefix = prefix

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tunelock.budget.ledger import Ledger, bill_of
 from tunelock.budget.shares import Charge, spent
@@ -38,13 +39,26 @@ def stage_charges(runs: Sequence[Run]) -> list[Charge]:
         if (cost := spending([run])) is None:
             continue
         if cost.spent is None or cost.reserved is None:
-            raise InputError(
-                f"The budget cannot be kept, since the cost of the stage {run.id} is not known.",
-                "Lift it with --set budget=null.",
-            )
+            raise _unknown_cost(f"the stage {run.id}")
         # As an evaluation's, the charge has no share kept for an evaluation that is to come.
         charges.append(Charge(run.id, cost.spent + cost.reserved, is_evaluation=True))
     return charges
+
+
+def shared_training_charges(run: Run) -> list[Charge]:
+    """Return the jobs that a renamed spec's run shares with the run whose ledger has them."""
+    claims = run.training.claims() if run.trained_as != run.id else []
+    charges = [charge_of(run.training, claim) for claim in claims if claim.price]
+    if not all(math.isfinite(charge.dollars) for charge in charges):
+        raise _unknown_cost(run.trained_as)
+    return [replace(charge, is_evaluation=True) for charge in charges]
+
+
+def _unknown_cost(of: str) -> InputError:
+    return InputError(
+        f"The budget cannot be kept, since the cost of {of} is not known.",
+        "Lift it with --set budget=null.",
+    )
 
 
 def sweep_spending(store: Store, sweep: str) -> Spending | None:

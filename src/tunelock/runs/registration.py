@@ -175,8 +175,9 @@ class Registration:
         context = self._context
         if context.states_budget:
             return context
-        # A new stage goes on with the budget of the stage before it.
-        runs = self.run, *((context.chain and context.chain.earlier) or ())[-1:]
+        # A new stage goes on with the budget of the stage before, and a new name with the old's.
+        before = ((context.chain and context.chain.earlier) or ())[-1:]
+        runs = self.run, *before, Run(self._store, self.trained_as)
         run = next((run for run in runs if run.find_record()), self.run)
         saved = run.find_invocation()
         budget = saved.spec.get("budget") if saved else None
