@@ -9,10 +9,13 @@ import tunelock
 from tests.support.chains import SCORED, chained, trained
 from tests.support.direct import run_directly
 from tests.support.waiting import until
+from tunelock.cleanup.garbage import plan_cleanup
 from tunelock.cli.dispatch import dispatch
 from tunelock.errors import InputError
 from tunelock.pipeline.advance import report_if_finished
 from tunelock.pipeline.loading import load_context
+from tunelock.pipeline.stages import first_stage
+from tunelock.runs.catalog import find_run
 from tunelock.runs.options import Options
 from tunelock.sweeps.member import Member
 from tunelock.sweeps.points import points_of
@@ -107,7 +110,42 @@ def test_adding_a_stage_to_a_finished_spec_trains_only_that(project):
     del project.values["train"]
     spec = project.set({"stages": stages}).spec
     assert submits(tunelock.plan(spec)) == ["cached", "run"]
-    assert (run_directly(spec).metrics, trained(project)) == ({"skill": 32}, [10, 20])
+    report = run_directly(spec)
+    assert (report.metrics, trained(project)) == ({"skill": 32}, [10, 20])
+    with pytest.raises(InputError, match=f"{report.run} builds on it"):
+        plan_cleanup([find_run(report.stages[0].run)], None, False)
+
+
+def test_gc_spares_a_stage_that_one_in_another_store_builds_on(project):
+    other = {"targets.other.store": str(project.root / "other"), "stages.second.target": "other"}
+    report = run_directly(chained(project).set(other).spec)
+    first, second = (find_run(stage.run) for stage in report.stages)
+    with pytest.raises(InputError, match=f"{second.id} builds on it"):
+        plan_cleanup([first], None, False)
+    both = plan_cleanup([first, second], None, False).garbage
+    assert {first.id, second.id} <= {item.run for item in both}
+    for item in plan_cleanup([second], None, False).garbage:
+        item.delete()
+    assert first.id in {item.run for item in plan_cleanup([first], None, False).garbage}
+
+
+def test_a_new_stage_keeps_the_pins_of_the_spec_until_a_refresh(project):
+    def pinned(today, **options):
+        stage = first_stage(load_context(project.spec, Options(**options)))
+        return stage.pin("model:owner/model", lambda: today)
+
+    project.script("")
+    assert pinned("old") == "old"
+    del project.values["train"]
+    chained(project)
+    assert [pinned("new"), pinned("new", refresh=True), pinned("newer")] == ["old", "new", "new"]
+
+
+def test_until_the_last_step_starts_no_further_stage(project):
+    spec = chained(project).spec
+    run_directly(spec, until="evaluate")
+    assert trained(project) == [10]
+    assert run_directly(spec, until="evaluate").metrics == {"skill": 32}
 
 
 def swept(project, *axes):

@@ -7,11 +7,12 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from tunelock.cleanup import retention
-from tunelock.errors import DamagedError, InputError, TunelockError
+from tunelock.errors import DamagedError, InputError, NotFoundError, TunelockError
 from tunelock.file_locks import is_held
 from tunelock.home import home
 from tunelock.job.description import Job
@@ -23,6 +24,7 @@ from tunelock.runs.catalog import known_stores, runs_in
 from tunelock.runs.edited_files import find_edited
 from tunelock.runs.exports import exports_folder
 from tunelock.runs.run import Run, output_folder, page_file
+from tunelock.runs.stages import stored_stages
 from tunelock.runs.stored import Claim
 from tunelock.store import Store, paths
 from tunelock.store.records import read_record
@@ -106,7 +108,7 @@ def plan_cleanup(named: list[Run], keep: int | None, caches: bool) -> Cleanup:
         if not (here or is_general):
             continue
         try:
-            scan = _StoreScan(store)
+            scan = _StoreScan(store, named)
             deleted = scan.deletable(here, () if keep is None else scan.old_runs(keep, here))
             found = list(scan.garbage(deleted) if is_general else scan.files_of(deleted))
         except TunelockError as error:
@@ -138,8 +140,10 @@ def garbage_of(store: Store, runs: set[str]) -> list[Garbage]:
 class _StoreScan:
     """One store's runs, with what each of them needs."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, named: Iterable[Run] = ()) -> None:
+        """`named` are the runs that the user has asked to delete, in all stores."""
         self._store = store
+        self._named = {(run.store.url, run.id) for run in named}
         self._runs = runs_in(store)
         self._live = {run.id for run in self._runs if run.may_be_live()}
         ended = [run for run in self._runs if run.id not in self._live]
@@ -217,6 +221,9 @@ class _StoreScan:
         for other, needs in self._needs.items():
             if other not in deleted and any(prefix.startswith(inside) for prefix in needs):
                 return f"{other} builds on it", "Name both to delete it"
+        later = _next_stage_elsewhere(Run(self._store, run_id))
+        if later and (later.store.url, later.id) not in self._named:
+            return f"{later.id} builds on it", "Name both to delete it"
         return None
 
     def _leftovers(self, run: Run, work: Attempts) -> Iterator[Garbage]:
@@ -295,9 +302,23 @@ def _claims(run: Run) -> list[Claim]:
 def _needed_by(run: Run) -> Iterator[str]:
     claims = [claim.to_json() for claim in _claims(run)]
     yield paths.attempts(run.training.work)
+    saved = run.find_invocation()
+    if saved and saved.staged.model and str(saved.spec.get("model")).startswith("run:"):
+        # The run that was named, whose weights lie with another if its spec was renamed.
+        yield paths.Run(Path(saved.staged.model.reference["name"]).name).record
     yield from _prefixes(
         [read_record(run.store, run.paths.request), run.record, run.report(), *claims]
     )
+
+
+def _next_stage_elsewhere(run: Run) -> Run | None:
+    """Return the stage after a run, if another store has it. Its spec needs both to find it."""
+    for link, following in pairwise(stored_stages(run)):
+        if link.run == run.id and following.store != run.store.url:
+            with suppress(NotFoundError):
+                later = following.open(run)
+                return later if later and later.record else None
+    return None
 
 
 def _prefixes(value: Any) -> Iterator[str]:

@@ -42,8 +42,9 @@ def run_stages(context: Context, run: Callable[[Context], Outcome]) -> Outcome:
         if chain := stage.chain:
             place = f"{len(chain.earlier or ()) + 1} of {len(chain.stages)}"
             events.note(f"Stage {place}: {stage.stage_name}")
-        report = run(_past_until(stage))
-        if report is None or (following := next_stage(stage, report)) is None:
+        stage = _past_until(stage)
+        report = run(stage)
+        if report is None or stage.options.until or not (following := next_stage(stage, report)):
             return report
         stage = following
 

@@ -161,10 +161,14 @@ class Context:
         if self.lock and (locked := self.lock.pinned(reference)):
             self.pins[reference] = locked
         if reference not in self.pins:
-            path = paths.pin(self.spec.name, digest_value(reference)[:32])
+            key = digest_value(reference)[:32]
+            path = paths.pin(self.spec.name, key)
             record = None if self.options.refresh else read_record(self.store, path)
             if record is None:
-                record = {"reference": reference, "pinned": resolve()}
+                if not (self.is_last_stage or self.options.refresh):
+                    # A finished spec that becomes an earlier stage must keep its inputs.
+                    record = read_record(self.store, paths.pin(self.stages[-1].spec.name, key))
+                record = record or {"reference": reference, "pinned": resolve()}
                 if self.options.refresh:
                     write_record(self.store, path, record)
                 else:
