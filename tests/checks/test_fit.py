@@ -120,6 +120,16 @@ def test_a_model_too_large_for_one_gpu_is_told_to_shard(fit):
     assert remedy.startswith("Set train.sharding: fsdp.")
 
 
+@pytest.mark.parametrize("sharding", ["fsdp", "zero3"])
+def test_a_4_bit_model_must_fit_each_gpu_before_it_is_sharded(fit, sharding):
+    spec = LORA | {"quantize": "4bit", "sharding": sharding, "processes": 4}
+    spec["args"] = {"per_device_train_batch_size": 1}
+    found = fit("llama-70b", "a10g-largex4", **spec)["gpu-memory"]
+    assert found.state == "failed"
+    assert "unsharded weights 36." in found.message
+    assert fit("llama-70b", "a100x4", **spec)["gpu-memory"].state == "ok"
+
+
 def test_the_preset_needs_less_than_bare_fsdp(fit):
     args = {"gradient_accumulation_steps": 4}
     bare = fit("llama-8b", "l40sx4", processes=4, args=args | {"fsdp": True})

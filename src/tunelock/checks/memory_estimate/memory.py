@@ -121,6 +121,10 @@ def estimate_memory(workload: Workload, machine: Hardware) -> Estimate:
         parts["vLLM"] = 0 if workload.args.get("vllm_enable_sleep_mode") else taken
 
     least = reference + _lower_bound(workload, numbers, machine, *states(trained.surely))
+    if workload.is_4bit:
+        # Each rank loads the whole 4-bit model before it is sharded.
+        least = max(least, base)
+        parts = max(parts, {"unsharded weights": base}, key=lambda each: sum(each.values()))
     return Estimate(least, max(with_overhead(sum(parts.values())), least), parts)
 
 
