@@ -125,3 +125,19 @@ def test_a_base_that_lacks_a_tensor_is_refused(merge, tmp_path):
     with pytest.raises(InputError, match=r"lacks 1 weights .* model\.layers\.1\.mlp\.up_proj"):
         merge(base, None, tmp_path / "merged")
     assert not (tmp_path / "merged/config.json").exists()
+
+
+def test_an_adapter_is_added_to_layers_that_were_left_in_ram(tmp_path):
+    import torch
+    from accelerate import cpu_offload
+
+    from tunelock.recipes import models
+
+    base = save_base(tmp_path / "base")
+    expected = logits(save_adapter(tmp_path / "adapter", base))
+    model = models.load_model(base, dtype="float32")
+    # As `device_map` leaves a layer that the GPU has no room for.
+    cpu_offload(model.model.layers[-1], execution_device="cpu")
+    model.hf_device_map = {"": "cpu"}
+    adapted = models.add_adapter(model, tmp_path / "adapter", base, {"cpu": 2**30})
+    torch.testing.assert_close(logits(adapted), expected)

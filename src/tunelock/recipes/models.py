@@ -112,7 +112,8 @@ def refuse_missing(missing: Collection[str], model: Any, folder: Path) -> None:
 def load_adapted(adapter: Path, base: Path | None, **options: Any) -> Any:
     """Return `base` with the adapter on top."""
     base = require_base(adapter, base)
-    return add_adapter(load_model(base, adapter=adapter, **options), adapter, base)
+    model = load_model(base, adapter=adapter, **options)
+    return add_adapter(model, adapter, base, options.get("max_memory"))
 
 
 def require_base(adapter: Path, base: Path | None) -> Path:
@@ -121,10 +122,17 @@ def require_base(adapter: Path, base: Path | None) -> Path:
     return base
 
 
-def add_adapter(model: Any, adapter: Path, base: Path) -> Any:
-    """Return the model of `base` with the adapter on top, all of whose weights must fit."""
+def add_adapter(model: Any, adapter: Path, base: Path, max_memory: Any = None) -> Any:
+    """Return the model of `base` with the adapter on top, all of whose weights must fit.
+
+    If some layers were left in RAM, PEFT spreads the model again, within `max_memory`.
+    """
+    from accelerate.hooks import remove_hook_from_submodules
     from peft import PeftConfig, get_peft_model
 
+    if "cpu" in getattr(model, "hf_device_map", {}).values():
+        # Such layers are on the meta device until their hooks give the weights back.
+        remove_hook_from_submodules(model)
     config = PeftConfig.from_pretrained(str(adapter))
     config.inference_mode = True
     if is_empty(model):
@@ -134,7 +142,9 @@ def add_adapter(model: Any, adapter: Path, base: Path) -> Any:
             # A merge leaves most of the model on the meta device, and PEFT compares folder names.
             warnings.filterwarnings("ignore", message=".*(meta parameter|base_model_name_or_path)")
             model = get_peft_model(model, config)
-            report = model.load_adapter(str(adapter), "default", torch_device="cpu")
+            report = model.load_adapter(
+                str(adapter), "default", torch_device="cpu", max_memory=max_memory
+            )
         misfits = [*report.unexpected_keys, *report.missing_keys]
         cause = f"{misfits[0]} has no counterpart" if misfits else None
     except (ValueError, RuntimeError) as error:
