@@ -95,6 +95,21 @@ def test_prompts_near_the_context_limit_share_a_batch(kind):
     assert passes <= 16
 
 
+def test_a_model_on_several_gpus_is_refilled_too():
+    import torch
+
+    model, requests = build("qwen3"), requests_of([(5, 9), (4, 1), (3, 8)])
+    expected = decode(model, requests, batch_size=2)
+
+    def index_on_the_last_gpu(_, args, options):
+        # accelerate has moved every tensor among the arguments to the first GPU.
+        if torch.is_tensor(options.get("logits_to_keep")):
+            raise RuntimeError("indices should be on the same device as the indexed tensor")
+
+    model.register_forward_pre_hook(index_on_the_last_gpu, with_kwargs=True)
+    assert decode(model, requests, batch_size=2) == expected
+
+
 def test_no_memory_is_taken_for_tokens_that_are_never_written():
     model, requests = build("qwen3"), requests_of([(3, 10**12)] * 4)
     answers, _ = decode(model, requests, has_stopped=lambda _, answer: len(answer) == 3)

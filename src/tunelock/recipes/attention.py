@@ -95,8 +95,8 @@ class Batch:
         ids = [*start, *tokens, *(token for row in joining for token in row)]
         inputs = {"input_ids": self._tensor([ids]), "position_ids": self._tensor([places])}
         with torch.inference_mode():
-            # `ends` stays on the CPU, since the last layer may be on another GPU than the first.
-            output = self._model(**inputs, use_cache=False, logits_to_keep=torch.tensor(ends))
+            # accelerate would move a tensor to the first GPU, and the last layer may be on another.
+            output = self._model(**inputs, use_cache=False, logits_to_keep=ends)
         return output.logits[0]
 
     def drop(self, rows: Sequence[int]) -> None:
