@@ -192,3 +192,21 @@ def test_a_bf16_model_with_a_tower_or_packed_experts_resumes_and_merges(
     assert any("q_proj" in name for name in moved)
     assert not any("vision" in name for name in moved)
     assert max((after[name] - before[name]).abs().max() for name in moved) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("ranks", "preset", "given", "backend"),
+    [
+        (2, "fsdp", {"fsdp_config": {"cpu_offload": True}}, "cuda:nccl,cpu:gloo"),
+        (2, None, {"fsdp": "full_shard offload"}, "cuda:nccl,cpu:gloo"),
+        (2, "fsdp", {}, None),
+        (1, None, {"fsdp": True, "fsdp_config": {"cpu_offload": True}}, None),
+    ],
+)
+def test_offloaded_gradients_get_a_backend_for_the_cpu(monkeypatch, ranks, preset, given, backend):
+    from tunelock.recipes.settings import Settings
+    from tunelock.recipes.sharding import with_preset
+
+    monkeypatch.setenv("WORLD_SIZE", str(ranks))
+    options = with_preset({"use_cpu": False, **given}, Settings(sharding=preset))
+    assert options.get("ddp_backend") == backend

@@ -57,6 +57,10 @@ def with_preset(options: Mapping[str, Any], settings: Settings) -> dict[str, Any
         # transformers refuses its own activation checkpointing on top of FSDP's.
         merged.pop("gradient_checkpointing", None)
         merged["activation_checkpointing"] = False
+    offloads = own.get("cpu_offload") or own.get("fsdp_cpu_offload")
+    if can_shard and merged.get("fsdp") and (offloads or "offload" in str(merged["fsdp"])):
+        # Clipping sums the norms of gradients that lie in RAM, which NCCL cannot reach.
+        merged["ddp_backend"] = merged.get("ddp_backend") or "cuda:nccl,cpu:gloo"
     return merged
 
 
