@@ -15,7 +15,9 @@ from tunelock.backends.local import LocalBackend
 from tunelock.cleanup.garbage import plan_cleanup
 from tunelock.errors import InputError
 from tunelock.hashing import digest_value
+from tunelock.pipeline.advance import advance
 from tunelock.pipeline.loading import load_context
+from tunelock.pipeline.smoke import SmokeRun
 from tunelock.pipeline.train import identify_run
 from tunelock.runs.catalog import find_run
 from tunelock.runs.options import Options, format_overrides
@@ -197,3 +199,9 @@ def test_a_spec_renamed_while_it_trains_shares_the_job_and_its_checkpoints(proje
     assert run_directly(project.spec).status == "succeeded"
     assert len(project.starts()) == 2
     assert project.starts()[1] > 0
+
+
+def test_a_smoke_test_trains_on_each_target_of_one_store(project):
+    project.stepper().set({"targets.other.store": str(project.store)})
+    nights = (SmokeRun(str(project.spec), target, "tonight") for target in ("local", "other"))
+    assert [advance(night.context).steps["submit"] for night in nights] == ["ran", "ran"]

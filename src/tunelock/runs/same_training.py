@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from tunelock.errors import TunelockError
 from tunelock.hashing import digest_value
+from tunelock.job.description import SMOKE_RUN_VARIABLE
 from tunelock.runs.catalog import runs_in
 from tunelock.runs.run import Run, newest_checkpoint
 from tunelock.spec.root import Spec
@@ -83,7 +84,9 @@ def find_same_training(store: Store, spec: Spec, inputs: Record) -> Run | None:
         ]
 
     found = among([run for run in runs if run.name == spec.name])
-    found = found or among([run for run in runs if run.name != spec.name])
+    # A smoke test has a name for each target, and must train on each.
+    if not found and SMOKE_RUN_VARIABLE not in spec.train.env:
+        found = among([run for run in runs if run.name != spec.name])
     # A run that `--fresh` has started replaces those of its key, also while it is unfinished.
     found.sort(key=lambda run: run.created_at)
     latest = {(run.name, run.record.get("key")): run for run in found}
