@@ -10,11 +10,14 @@ import tunelock
 from tests.planning.rigs import TORCH_CHECKS, states
 from tests.support.aws.stack import Stack
 from tests.support.models import build_tiny_model
+from tests.support.rigs import rig
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NAMES = sorted(spec.parent.relative_to(EXAMPLES).as_posix() for spec in EXAMPLES.rglob("spec.yaml"))
 # Its run is not known until its teacher has answered. tests/endpoints plans and runs it.
 NAMES.remove("distill")
+# Nor is a chain's, until the stage before the last has trained.
+NAMES.remove("stages")
 RECIPES = ["dpo", "grpo", "sft"]
 GSM8K = "---\nconfigs:\n- config_name: main\n  data_files: [{split: train, path: main/*}]\n---\n"
 
@@ -71,6 +74,13 @@ def plan_of(bench, name, skipped):
 )
 def test_it_passes(bench, name):
     plan_of(bench, name, TORCH_CHECKS)
+
+
+def test_the_chain_passes(bench, monkeypatch):
+    monkeypatch.setenv("TUNELOCK_LLAMA_CPP", str(rig("llama")))
+    folder = shutil.copytree(EXAMPLES / "stages", bench.project.root / "example")
+    plan = tunelock.plan(folder, overrides=on_the_hub(bench, folder), skip_checks=TORCH_CHECKS)
+    assert plan.passed, plan.failures
 
 
 @pytest.mark.chaos
