@@ -76,7 +76,8 @@ def _make_run(bench: Bench, s3: Any, steps: int, layout: Layout) -> tuple[str, i
     """Return a finished run's id, and the number of objects of its log and its history."""
     name = layout.__name__.strip("_").replace("_", "-")
     spec = script_spec(name) | {"targets": {"local": {"store": f"s3://{servers.BUCKET}/store"}}}
-    folder = bench.project(name, {"spec.yaml": spec, "main.py": ""})
+    # Two specs that differ only in their names would share one training, and so its log.
+    folder = bench.project(name, {"spec.yaml": spec, "main.py": f"# {name}"})
     run = json.loads(bench.call(TUNELOCK, "run", "spec.yaml", "--json", cwd=folder))["run"]
     attempt, objects = paths.Attempt(f"store/{paths.Run(run).prefix}", 1), {}
     for stream, text in (("log", _log_line), ("history", _point)):
