@@ -11,7 +11,7 @@ from tests.support.direct import run_directly, stage_directly
 from tests.support.endpoint import Raw, judge_by, known_answer, question, shared_words
 from tunelock.checks.preflight import CHECKS
 from tunelock.endpoints import caller
-from tunelock.errors import OverBudgetError
+from tunelock.errors import InputError, OverBudgetError
 from tunelock.pipeline.loading import load_context
 from tunelock.recipes.judge_reward import judge_reward
 from tunelock.runs.registration import Registration
@@ -86,6 +86,16 @@ def test_a_failed_call_is_no_reward(project, judge, submit, monkeypatch, capsys)
     judge.script = lambda request: Raw(401)
     assert reward(["new", "good"]) == [None, 0.9]
     assert "no reward from the judge" in capsys.readouterr().out
+
+
+def test_a_judge_that_grades_nothing_ends_the_training(project, judge, submit):
+    _, reward = submit(10)
+    assert reward(["ab"]) == [0.2]
+    judge.script = lambda request: Raw(401)
+    batches = ["new", "newer", "ab", "new", "newer"]
+    assert [reward([text]) for text in batches] == [[None], [None], [0.2], [None], [None]]
+    with pytest.raises(InputError, match="graded nothing in 3 batches"):
+        reward(["newest"])
 
 
 def test_the_rubric_and_the_model_make_a_new_run_and_the_address_does_not(project, judge):

@@ -20,6 +20,7 @@ from tunelock.store import open_store, paths
 
 _PATIENCE_SECONDS = 60
 """The machine is billed while it waits, so it gives up far sooner than a command does."""
+_MOST_UNGRADED_BATCHES = 3
 
 
 def judge_reward(settings: Mapping[str, Any]) -> Callable[..., list[float | None]]:
@@ -28,8 +29,11 @@ def judge_reward(settings: Mapping[str, Any]) -> Callable[..., list[float | None
         raise InputError("The reward 'judge' needs a run's store.", "Start it with `tunelock run`.")
     caller = _caller(Endpoint(**settings["endpoint"]), **settings["budget"])
     warn_once = cache(Progress().warn)
+    ungraded_batches = 0
 
     def reward(**given: Any) -> list[float | None]:
+        nonlocal ungraded_batches
+        cause = "Its replies had no score."
         requests = [
             grading_request(settings["rubric"], _question(json.loads(row)), _answer(completion))
             for row, completion in zip(given["row"], given["completions"], strict=True)
@@ -39,10 +43,16 @@ def judge_reward(settings: Mapping[str, Any]) -> Callable[..., list[float | None
             replies = caller.ask(requests)
         except (InputError, OutageError) as error:
             warn_once(f"Some completions got no reward from the judge. {error.message}")
-            replies = caller.cache.find(requests)
+            replies, cause = caller.cache.find(requests), error.message
         grades = list(map(read_grade, replies))
         if any(reply and grade is None for reply, grade in zip(replies, grades, strict=True)):
             warn_once("Some completions got no reward, since the judge's reply had no score.")
+        ungraded_batches = 0 if any(g is not None for g in grades) else ungraded_batches + 1
+        if ungraded_batches >= _MOST_UNGRADED_BATCHES:
+            raise InputError(
+                f"The judge has graded nothing in {ungraded_batches} batches in a row. {cause}",
+                "Make sure that the job's machine reaches the endpoint, and run the command again.",
+            )
         return grades
 
     return reward
