@@ -81,7 +81,7 @@ def mirror(bench: Bench) -> Iterator[Row]:
 def tokenise(bench: Bench) -> Iterator[Row]:
     """Time how conversations become tokens: for the first time, and after a restart."""
     model, draw = fetch_model("HuggingFaceTB/SmolLM2-135M-Instruct"), random.Random(0)
-    words = re.findall(r"[A-Za-z]+[.,]?", (ROOT / "docs" / "recipes.md").read_text())
+    words = re.findall(r"[A-Za-z]+[.,]?", (ROOT / "docs/topics/recipes.md").read_text())
 
     def say(role: str, most: int) -> dict[str, str]:
         return {"role": role, "content": " ".join(draw.choices(words, k=draw.randint(5, most)))}

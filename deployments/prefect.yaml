@@ -1,4 +1,4 @@
-# tunelock's flows on a work pool of your own server or Prefect Cloud. See docs/prefect.md.
+# tunelock's flows on a work pool of your own server or Prefect Cloud. See docs/topics/prefect.md.
 #
 #   prefect deploy --prefect-file deployments/prefect.yaml --all
 name: tunelock

@@ -1,5 +1,5 @@
 # A nightly smoke test of GRPO on a cloud GPU. It costs money, so it is off: set up the target
-# (docs/sagemaker.md), then set `enabled: true`.
+# (docs/guides/sagemaker.md), then set `enabled: true`.
 name: gsm8k
 model: Qwen/Qwen2.5-0.5B-Instruct
 data:

@@ -1,4 +1,4 @@
-# A training image for the built-in recipes, on which a job installs nothing. See docs/images.md.
+# A training image for the built-in recipes, on which a job installs nothing. See docs/topics/images.md.
 #
 #   image: {dockerfile: infra/Dockerfile, build_args: {VLLM: true}}
 #

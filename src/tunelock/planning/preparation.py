@@ -191,7 +191,8 @@ class Preparation:
         if bundle is None or not self._checklist.has("entry", "rewards"):
             return
         size = format_bytes(sum(file.size for file in bundle.files.values()))
-        notes = [Finding("source", "warning", text, "See docs/source.md.") for text in bundle.notes]
+        hint = "See docs/topics/source.md."
+        notes = [Finding("source", "warning", text, hint) for text in bundle.notes]
         shipped = notes or f"{counted(len(bundle.files), 'file')}, {size}."
         source = self._run_step("source", lambda: step, lambda _: shipped)
         self.staged = replace(self.staged, source=staged_source(source, bundle))

@@ -32,7 +32,7 @@ class Recovery(Section):
     pause_seconds: float = Field(1, ge=0)
     """The pause before a relaunch. It doubles until there is progress, up to a minute."""
     hang_seconds: float | None = Field(None, ge=0)
-    """Restart after this long without a new step. 0 is never; unset, see docs/recovery.md."""
+    """Restart after this long without a new step. 0 is never; unset, it follows the pace."""
     stop_seconds: float = Field(90, ge=0)
     """How long a stopped program has to save a checkpoint before it is killed."""
     checkpoint_minutes: float = Field(10, gt=0)
@@ -40,7 +40,7 @@ class Recovery(Section):
     keep_checkpoints: int = Field(3, ge=2)
     """How many checkpoints an attempt keeps in the store."""
     mirror_seconds: float | None = Field(None, ge=0)
-    """The least time between two uploads of what the program saves. Unset, see docs/recovery.md."""
+    """The least time between two uploads of what the program saves. Unset, the store decides."""
     max_attempts: int = Field(3, ge=1)
     """How many jobs one `run` may use when machines are lost."""
     max_minutes: float | None = Field(None, gt=0)

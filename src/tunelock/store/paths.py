@@ -1,4 +1,4 @@
-"""Every path in a store. docs/store.md describes what each holds."""
+"""Every path in a store. docs/topics/store.md describes what each holds."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One small job in a real account, which is billed. docs/sagemaker.md says how to run it."""
+"""One small job in a real account, which is billed. docs/guides/sagemaker.md says how to run it."""
 
 import os
 from pathlib import Path

@@ -19,7 +19,7 @@ from tunelock.spec.schema import spec_schema
 from tunelock.spec.yaml import parse_yaml
 
 ROOT = Path(__file__).parents[3]
-PAGES = {page: page.read_text() for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {p: p.read_text() for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))}
 MANUAL = "\n".join(PAGES.values())
 CODE = " ".join(re.findall(r"```.*?```|`[^`]+`", MANUAL, re.DOTALL))
 
@@ -51,7 +51,7 @@ def test_every_command_that_is_shown_is_understood():
 
 
 def test_every_command_and_flag_is_described():
-    reference = PAGES[ROOT / "docs" / "commands.md"]
+    reference = PAGES[ROOT / "docs/topics/commands.md"]
     assert [name for name in COMMANDS if not re.search(f"`{name}[ `]", reference)] == []
     assert [(c, flag) for c in COMMANDS for flag in flags(c) if flag not in CODE] == []
 
@@ -61,7 +61,7 @@ def test_every_error_code_is_described():
     files = (file for file in ROOT.glob("src/**/*.py") if "recipes" not in file.parts)
     source = "".join(file.read_text() for file in files)
     codes = set(re.findall(r'\bcode = "(\w+)"', source))
-    table = PAGES[ROOT / "docs" / "commands.md"].partition("| `code` | Exit code |")[2]
+    table = PAGES[ROOT / "docs/topics/commands.md"].partition("| `code` | Exit code |")[2]
     first_column = " ".join(re.findall(r"(?m)^\| (`.*?`) \| \d", table))
     assert set(re.findall(r"\w+", first_column)) == codes
 
@@ -98,9 +98,8 @@ def test_every_link_leads_somewhere():
             if not goal.exists() or (anchor and anchor not in anchors(goal)):
                 broken.append((page.name, file, anchor))
     assert broken == []
-    assert [p.name for p in PAGES if f"docs/{p.name}" not in PAGES[ROOT / "README.md"]] == [
-        "README.md"
-    ]
+    listed = PAGES[ROOT / "README.md"]
+    assert [p.name for p in PAGES if str(p.relative_to(ROOT)) not in listed] == ["README.md"]
 
 
 # These run until they are stopped, open a browser, or name a store of the reader's past.

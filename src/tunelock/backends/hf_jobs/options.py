@@ -1,4 +1,4 @@
-"""The keys of an `hf_jobs` target. docs/hf-jobs.md lists them."""
+"""The keys of an `hf_jobs` target. docs/guides/hf-jobs.md lists them."""
 
 import re
 from typing import Annotated, Any, Literal, Self

@@ -1,4 +1,4 @@
-"""The keys of a `sagemaker` target. docs/sagemaker.md lists them."""
+"""The keys of a `sagemaker` target. docs/guides/sagemaker.md lists them."""
 
 import re
 from typing import Annotated
