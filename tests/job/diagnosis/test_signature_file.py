@@ -55,7 +55,7 @@ def test_no_signature_assumes_that_the_run_has_data():
 
 
 def test_the_docs_list_every_cause():
-    page = (Path(__file__).parents[3] / "docs/topics/diagnosis.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/topics/recovery.md").read_text(encoding="utf-8")
     table = page.partition("## Causes")[2].partition("\n## ")[0]
 
     assert set(re.findall(r"(?m)^\| `(\w+)` \|", table)) == {*RETRY_BY_CAUSE, "budget"}

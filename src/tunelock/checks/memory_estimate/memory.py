@@ -1,4 +1,4 @@
-"""Estimates the bytes that one process holds on its GPU. docs/topics/fit.md gives the method."""
+"""Estimates the bytes that one process holds on its GPU. docs/topics/gpus.md gives the method."""
 
 import re
 from dataclasses import dataclass
