@@ -12,10 +12,10 @@ from typing import Any, Literal, TextIO
 from tunelock.errors import DamagedError, InputError, suggest
 from tunelock.evaluation.scores import Answer, Scored, ToolCall
 from tunelock.evaluation.verdict import Verdict
+from tunelock.reports.output_files import output_file
 from tunelock.runs import events
 from tunelock.runs.run import Run
 from tunelock.runs.verdicts import read_scores
-from tunelock.source.command_output import remember_output
 
 _FORMULA_OR_BOOLEAN = re.compile(
     r"\s*(?:[-=+@#'\uff0b\uff0d\uff1d\uff20]|(?:true|false)\s*$)", re.I
@@ -97,25 +97,8 @@ class Scores:
         target = Path(file).expanduser()
         if (suffix := target.suffix.lower()) not in _WRITERS:
             raise InputError(f"--out: {target} must end in .jsonl, .csv or .json.")
-        draft = target.with_name(f".{os.urandom(8).hex()}.partial")
-        # Without a byte order mark, Excel reads a CSV file in the machine's legacy encoding.
-        encoding = "utf-8-sig" if suffix == ".csv" else "utf-8"
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                with draft.open(
-                    "w", encoding=encoding, errors="backslashreplace", newline=""
-                ) as to:
-                    count = _WRITERS[suffix](self, to)
-                draft.replace(target)
-            finally:
-                draft.unlink(missing_ok=True)
-        except OSError as error:
-            raise InputError(
-                f"--out: cannot write {target}: {error.strerror}.", "Name another file."
-            ) from None
-        remember_output(target.resolve())
-        return count
+        with output_file(target) as to:
+            return _WRITERS[suffix](self, to)
 
     def _is_wanted(self, verdict: Verdict, row: Scored) -> bool:
         score, sign = row.candidate.score, -1 if verdict.lower_is_better else 1

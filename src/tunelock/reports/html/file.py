@@ -6,15 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from tunelock import __version__
-from tunelock.errors import InputError
 from tunelock.hashing import digest_value
 from tunelock.home import home_folder
+from tunelock.reports.output_files import writing_output
 from tunelock.reports.smoke_history import History, night_of
 from tunelock.reports.stages import stage_reports
 from tunelock.runs import events
 from tunelock.runs.run import Run, page_file
 from tunelock.runs.stages import stored_stages
-from tunelock.source.command_output import remember_output
 
 _PAGE_FORMAT = 3
 """Raise it to have the pages that are on disk written again."""
@@ -52,15 +51,8 @@ def current_page(run: Run, *, rewrite: bool = False) -> Path:
 def copy_page(page: Path, out: Path) -> Path:
     """Copy an HTML report to a file or into a folder, and return the copy."""
     target = out / page.name if out.is_dir() else out
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with suppress(shutil.SameFileError):
-            shutil.copyfile(page, target)
-    except OSError as error:
-        raise InputError(
-            f"--out: cannot write {target}: {error.strerror}.", "Name another file."
-        ) from None
-    remember_output(target.resolve())
+    with writing_output(target), suppress(shutil.SameFileError):
+        shutil.copyfile(page, target)
     return target
 
 
