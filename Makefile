@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+DEMO_INSTALLED := .venv/installed-for-demo
+PIP_INSTALL := $(BIN)/pip install --disable-pip-version-check -c constraints.txt
 
 .PHONY: install demo test lint chaos bench
 
@@ -8,14 +10,22 @@ INSTALLED := .venv/installed
 install: $(INSTALLED)
 	@$(BIN)/python -m compileall -q src
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"tunelock needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[train,sagemaker,kubernetes,dev]'
+	$(PYTHON) -m venv .venv
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP_INSTALL) --quiet -e '.[train,sagemaker,kubernetes,dev]'
+	@touch $@ $(DEMO_INSTALLED)
+
+$(DEMO_INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing tunelock and PyTorch into .venv. This takes a few minutes, once."
+	$(PIP_INSTALL) -e '.[train]'
 	@touch $@
 
-demo: install
+demo: $(DEMO_INSTALLED)
+	@$(BIN)/python -m compileall -q src
 	$(BIN)/tunelock run examples/sft/spec.yaml
 
 test: install
@@ -30,6 +40,7 @@ lint: install
 
 chaos: install
 	.ci/rigs chaos
+	$(BIN)/python .ci/check_wheel.py --git
 	$(BIN)/pytest -m chaos -n 2 -rP --show-capture=stdout
 
 bench: install

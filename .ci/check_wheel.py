@@ -2,6 +2,7 @@
 
 To take seconds, it links the wheel's dependencies, and no others, from the environment that runs
 this script. With --resolve PYTHON, pip installs them as for a user, which takes minutes.
+With --git, pip installs the last commit from a git URL in place of the wheel.
 """
 
 import argparse
@@ -62,13 +63,13 @@ def link_dependencies(package: Distribution, extras: set[str], site: Path, seen:
         link_dependencies(found, needed.extras, site, seen)
 
 
-def install(wheel: Path, venv: Path, python: str, resolve: bool) -> None:
+def install(source: object, venv: Path, python: str, resolve: bool) -> None:
     if resolve:
         run(python, "-m", "venv", venv)
-        run(venv / "bin/pip", "install", wheel)
+        run(venv / "bin/pip", "install", source)
         return
     run(python, "-m", "venv", "--without-pip", venv)
-    run(*PIP, "--python", venv / "bin/python", "install", "--no-deps", "--no-compile", wheel)
+    run(*PIP, "--python", venv / "bin/python", "install", "--no-deps", "--no-compile", source)
     (record,) = venv.glob("lib/*/site-packages/tunelock-*.dist-info")
     link_dependencies(Distribution.at(record), set(), record.parent, set())
 
@@ -106,7 +107,9 @@ def use(venv: Path, version: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--resolve", metavar="PYTHON", help="install with this Python's own pip")
-    python = parser.parse_args().resolve
+    parser.add_argument("--git", action="store_true", help="install from a git URL")
+    options = parser.parse_args()
+    python = options.resolve
     for name in [name for name in os.environ if name.startswith(LEFT_OUT)]:
         del os.environ[name]
     with tempfile.TemporaryDirectory() as name:
@@ -115,11 +118,12 @@ def main() -> None:
         run(*PIP, "wheel", "--no-deps", "--wheel-dir", scratch, ROOT)
         (wheel,) = scratch.glob("*.whl")
         check_contents(wheel)
-        install(wheel, scratch / "venv", python or sys.executable, resolve=bool(python))
+        source = f"git+{ROOT.as_uri()}" if options.git else wheel
+        install(source, scratch / "venv", python or sys.executable, resolve=bool(python))
         (scratch / "empty").mkdir()
         os.chdir(scratch / "empty")
         use(scratch / "venv", wheel.name.split("-")[1])
-    print(f"{wheel.name} installs and runs.")
+    print(f"{source if options.git else wheel.name} installs and runs.")
 
 
 if __name__ == "__main__":

@@ -34,6 +34,7 @@ BENCHMARKS = {
     "rerun": overhead.rerun,
     "help": overhead.help_text,
     "noop": overhead.noop,
+    "branches": overhead.branches,
     "quickstart": training.quick_start,
     "gsm8k": generation.gsm8k,
     "calls": endpoints.calls,

@@ -1,11 +1,12 @@
 """What a command costs when there is nothing to do."""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import peers
 from benchmarks.bench import PROGRAMS, TUNELOCK, Bench, Sample, expect, script_spec
-from benchmarks.tables import Row, comparison_row
+from benchmarks.tables import Row, comparison_row, limit_row
 
 STEPS = 7
 
@@ -33,7 +34,7 @@ def rerun(bench: Bench) -> Iterator[Row]:
 
     samples = bench.alternate(lambda: unchanged(bench, *run), theirs, rounds=9, warm_up=True)
     yield comparison_row(
-        "Unchanged re-run", samples[0], "`dvc repro`, 7 cached stages", samples[1], 0.8
+        "Unchanged re-run", samples[0], "`dvc repro`, 7 cached stages", samples[1], 0.5
     )
 
 
@@ -63,7 +64,24 @@ def noop(bench: Bench) -> Iterator[Row]:
 
     samples = bench.alternate(lambda: from_nothing(bench, project), theirs, rounds=5, warm_up=True)
     work = "A no-op script through the whole flow"
-    yield comparison_row(work, samples[0], "Metaflow, 7 no-op steps", samples[1], 1)
+    yield comparison_row(work, samples[0], "Metaflow, 7 no-op steps", samples[1], 0.8)
+
+
+def branches(bench: Bench) -> Iterator[Row]:
+    spec = {**script_spec("slow"), "data": "rows.jsonl", "requirements": "requirements.txt"}
+    files = {"main.py": "pass\n", "rows.jsonl": {"text": "a"}, "requirements.txt": "packaging\n"}
+    project = bench.project("ours", {"spec.yaml": spec, **files})
+    bench.start_server()
+
+    def prepare() -> Sample:
+        bench.forget_runs()
+        run = ("run", "spec.yaml", "--until", "data", "--json")
+        sample = bench.measure(sys.executable, PROGRAMS / "slow_steps.py", *run, cwd=project)
+        expect("the steps", list(sample.json["steps"].values())[:3], ["ran"] * 3)
+        return sample
+
+    (sample,) = bench.alternate(prepare, rounds=3)
+    yield limit_row("Three preparing steps that each wait 5 s", sample, 7)
 
 
 def from_nothing(bench: Bench, project: Path, *flags: str) -> Sample:

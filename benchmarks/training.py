@@ -48,7 +48,7 @@ def quick_start(bench: Bench) -> Iterator[Row]:
         )
     scores = "{baseline:.0%} to {candidate:.0%}".format_map
     work, peer = f"The quick start ({scores(verdict)})", f"a plain TRL script ({scores(plain)})"
-    yield comparison_row(work, ours, peer, theirs, 1)
+    yield comparison_row(work, ours, peer, theirs, 0.7)
 
 
 def mirror(bench: Bench) -> Iterator[Row]:

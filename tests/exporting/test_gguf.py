@@ -143,7 +143,7 @@ def test_the_flow_exports_and_publishes_only_the_files_that_pass(trained):
     assert files_in(trained.folder / "served").keys() == {*shipped, ".tunelock-export"}
     assert lock_in(trained.folder / "release")["exports"].keys() == {f"gguf/{n}" for n in shipped}
     assert {path.name for path in (trained.folder / "release/gguf").iterdir()} == shipped
-    assert "export model" in task_runs(flow_runs(trained)[0], 9)
+    assert "export model" in task_runs(flow_runs(trained)[0], 11)
 
     failing = {**overrides, "export.quantize": ["Q4_0"]}
     report = run_directly(trained.spec, failing)

@@ -141,7 +141,7 @@ def test_a_run_is_started_watched_and_cancelled(project, serve, page):
     assert not is_alive(held["worker"])
     assert tunelock.Handle(project.name).status() == "cancelled"
     clean_log(running, "has stopped")
-    assert states_of_tasks(running, 5)["wait for job"] == "Cancelled"
+    assert states_of_tasks(running, 7)["wait for job"] == "Cancelled"
     bar = artifacts_of(running)["training"]["description"]
     assert re.match("Training: (last seen|stopped)(?!.*left)", bar)
     assert current(running)["name"] == "second-try"
@@ -186,7 +186,9 @@ def test_a_real_model_has_a_summary_and_its_repeat_is_cached(project, serve, pag
 
     repeat = ui.submit()
     ui.shows_state(repeat, "Cached")
-    assert set(states_of_tasks(repeat, 7).values()) == {"Cached", "Skipped"}
+    repeated = states_of_tasks(repeat, 9)
+    assert repeated.pop("check target") == "Completed"
+    assert set(repeated.values()) == {"Cached", "Skipped"}
     assert {"training", "evaluation"}.isdisjoint(artifacts_of(repeat))
     ui.open(repeat, "Task Runs")
     photograph(page, "cached")
@@ -255,7 +257,7 @@ def test_a_job_outlives_serve_and_one_of_two_flow_runs(project, serve, page):
     (adopted,) = until(lambda: ask("flow_runs/filter", {"flow_runs": running}), "a new flow run")
     joined = ui.submit()
     for flow_run in (adopted, joined):
-        assert states_of_tasks(flow_run, 4)["submit training"] == "Attached"
+        assert states_of_tasks(flow_run, 6)["submit training"] == "Attached"
     ui.cancel(adopted)
     # The runner ends each cancel with a state of its own, which must not be the last.
     history = f"flow_run_states/?flow_run_id={adopted['id']}"
@@ -263,6 +265,6 @@ def test_a_job_outlives_serve_and_one_of_two_flow_runs(project, serve, page):
     ui.shows_state(adopted, "Detached", "another flow run waits for it")
     hold.unlink()
     ui.shows_state(joined, "Attached")
-    assert states_of_tasks(joined, 7)["wait for job"] == "Attached"
-    assert edges_of(task_runs(joined, 7)) == EDGES
+    assert states_of_tasks(joined, 9)["wait for job"] == "Attached"
+    assert edges_of(task_runs(joined, 9)) == EDGES
     assert (project.notes("trained"), artifacts_of(joined)["evaluation"]["data"]) == ([30], 100)

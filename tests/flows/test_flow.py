@@ -28,10 +28,12 @@ with open(os.environ["CONTROL"] + "/judging", "a") as notes:
 time.sleep(600)
 """
 EDGES = {
-    "build image": set(),
-    "stage source": set(),
-    "prefetch data": {"build image", "stage source"},
-    "submit training": {"prefetch data"},
+    "check target": set(),
+    "build image": {"check target"},
+    "stage source": {"check target"},
+    "prefetch data": {"check target"},
+    "check inputs": {"build image", "stage source", "prefetch data"},
+    "submit training": {"check inputs"},
     "wait for job": {"submit training"},
     "download output": {"wait for job"},
     "evaluate model": {"download output"},
@@ -52,10 +54,11 @@ def test_a_second_flow_shows_cache_hits_and_true_dependencies(project):
     project.stepper().set({"data": "rows.jsonl", "evaluate.metric": "score"})
     project.run()
     project.run()
-    first, second = (task_runs(run, 7) for run in flow_runs(project))
+    first, second = (task_runs(run, 9) for run in flow_runs(project))
     for tasks, state in ((first, "Completed"), (second, "Cached")):
         states = {name: task["state_name"] for name, task in tasks.items()}
-        assert states == {**dict.fromkeys(tasks, state), "build image": "Skipped"}
+        always = {"check target": "Completed", "build image": "Skipped"}
+        assert states == dict.fromkeys(tasks, state) | always
     assert [run["state_name"] for run in flow_runs(project)] == ["Completed", "Cached"]
     assert ["training" in artifacts_of(run) for run in flow_runs(project)] == [True, False]
     assert "Cost: nothing was billed" in artifacts_of(flow_runs(project)[0])["summary"]["data"]
@@ -80,7 +83,7 @@ def test_a_passing_fault_is_retried_and_a_mistake_is_not(project, hub):
     project.cli("run", "spec.yaml", "--set", "train.entry=absent.py", code=2)
     with pytest.raises(tunelock.InputError):
         project.run(overrides={"model": "acme/absent"})
-    retried, mistaken = (task_runs(run, 3)["prefetch data"] for run in flow_runs(project))
+    retried, mistaken = (task_runs(run, 4)["prefetch data"] for run in flow_runs(project))
     assert retried["run_count"] > 1
     assert (mistaken["run_count"], mistaken["state_name"]) == (1, "Failed")
 

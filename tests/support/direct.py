@@ -6,7 +6,7 @@ from dataclasses import replace
 from tunelock.pipeline.advance import advance, run_stages
 from tunelock.pipeline.evaluating import standalone
 from tunelock.pipeline.loading import load_context
-from tunelock.pipeline.prepare import build_image, prefetch_data, stage_source
+from tunelock.pipeline.prepare import stage_in_order
 from tunelock.pipeline.reporter import Reporter
 from tunelock.runs.options import Options, format_overrides
 from tunelock.runs.report import RunFailed
@@ -18,7 +18,7 @@ def run_directly(spec, overrides=None, **options):
 
 
 def stage_directly(context):
-    return prefetch_data(context, build_image(context), stage_source(context)).staged
+    return stage_in_order(context)
 
 
 def evaluate_directly(context, model=None, checkpoint=None):

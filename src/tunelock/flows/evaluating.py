@@ -13,10 +13,10 @@ from tunelock.runs.options import Options, format_budget
 from tunelock.runs.report import RunReport
 from tunelock.tasks.training import (
     build_image,
+    check_target,
     evaluate_subject,
-    prefetch_data,
     prefetch_evaluation_data,
-    stage_source,
+    prepare_inputs,
 )
 
 
@@ -53,11 +53,10 @@ def evaluate(
     )
     given = with_subject(load_evaluation_context(spec, options), model or None, checkpoint)
     with flow_context(given) as (context, reporter):
-        image = build_image(context)
         if has_training_inputs(context):
-            data = prefetch_data(context, image, stage_source(context))
+            data = prepare_inputs(context)
         else:
-            data = prefetch_evaluation_data(context, image)
+            data = prefetch_evaluation_data(context, build_image(check_target(context)))
         run = reporter.track(register_evaluation(context, data.staged, model or None, checkpoint))
         reporter.add(evaluate_subject(run, wait_for=[data]))
         return reporter.report

@@ -4,6 +4,7 @@ from tunelock.flows.flow_context import flow_context
 from tunelock.flows.parameters import OverrideTexts, SpecText, Texts, masked_flow, name_of_spec
 from tunelock.flows.staged_training import run_as_subflows
 from tunelock.flows.states import to_flow_state
+from tunelock.pipeline.branches import branch
 from tunelock.pipeline.loading import load_context
 from tunelock.pipeline.prepare import require_training
 from tunelock.pipeline.results import StepResult
@@ -13,6 +14,8 @@ from tunelock.runs.options import Options, format_budget
 from tunelock.runs.report import RunReport, StepName
 from tunelock.tasks.training import (
     build_image,
+    check_inputs,
+    check_target,
     download_output,
     evaluate_model,
     export_model,
@@ -69,17 +72,16 @@ def _run_steps(loaded: Context) -> RunReport:
     """Run the DAG of one training: a spec's only one, or one of its `stages`."""
     with flow_context(loaded) as (context, reporter):
         require_training(context)
-        image = build_image(context)
-        if reporter.stops_after(image):
+        target = check_target(context)
+        with branch(stage_source, target) as source, branch(prefetch_data, target) as data:
+            image = build_image(target)
+            if reporter.stops_after(image) or reporter.stops_after(source()):
+                return reporter.report
+            inputs = check_inputs(image, source(), data())
+        if reporter.stops_after(inputs):
             return reporter.report
-        source = stage_source(context)
-        if reporter.stops_after(source):
-            return reporter.report
-        data = prefetch_data(context, image, source)
-        if reporter.stops_after(data):
-            return reporter.report
-        training = reporter.track(identify_run(context, data.staged))
-        submitted = submit_training(training, wait_for=[data])
+        training = reporter.track(identify_run(context, inputs.staged))
+        submitted = submit_training(training, wait_for=[inputs])
         if reporter.stops_after(submitted):
             return reporter.report
         trained = wait_for_job(submitted)

@@ -37,10 +37,8 @@ class Stages:
 
     def _staged(self) -> Staged:
         if self._data is None:
-            context = self._context
-            require_training(context)
-            image, source = tasks.build_image(context), tasks.stage_source(context)
-            self._data = tasks.prefetch_data(context, image, source)
+            require_training(self._context)
+            self._data = tasks.prepare_inputs(self._context)
         return self._data.staged
 
     def submit(self) -> str:

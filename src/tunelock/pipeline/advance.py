@@ -5,10 +5,18 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
+from tunelock.pipeline.branches import branch
 from tunelock.pipeline.evaluate import evaluate_model
 from tunelock.pipeline.export import export_model
 from tunelock.pipeline.lookup import lookup
-from tunelock.pipeline.prepare import build_image, prefetch_data, require_training, stage_source
+from tunelock.pipeline.prepare import (
+    build_image,
+    check_inputs,
+    check_target,
+    prefetch_data,
+    require_training,
+    stage_source,
+)
 from tunelock.pipeline.publish import publish_model
 from tunelock.pipeline.reporter import Reporter
 from tunelock.pipeline.results import TrainingRun
@@ -88,14 +96,13 @@ def _report_if_finished(context: Context) -> RunReport | None:
 def prepare(context: Context, reporter: Reporter, *, cached_only: bool = False) -> Staged | None:
     """Return the staged inputs, or None if the command stops before it has them all."""
     require_training(context)
-    image = build_image(context, cached_only=cached_only)
-    if reporter.stops_after(image):
-        return None
-    source = stage_source(context, cached_only=cached_only)
-    if reporter.stops_after(source):
-        return None
-    data = prefetch_data(context, image, source, cached_only=cached_only)
-    return None if reporter.stops_after(data) else data.staged
+    target = check_target(context, cached_only=cached_only)
+    with branch(stage_source, target) as source, branch(prefetch_data, target) as data:
+        image = build_image(target)
+        if reporter.stops_after(image) or reporter.stops_after(source()):
+            return None
+        inputs = check_inputs(image, source(), data())
+    return None if reporter.stops_after(inputs) else inputs.staged
 
 
 def _train(training: TrainingRun, reporter: Reporter) -> None:

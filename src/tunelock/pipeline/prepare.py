@@ -1,13 +1,10 @@
-"""The three steps before a job is paid for: the image, the source and the data.
-
-With `cached_only`, a step does no work: it returns a pending result unless the store has it.
-"""
+"""The steps before a job is paid for. Image, source and data do not depend on each other."""
 
 from dataclasses import replace
 
 from tunelock.errors import InputError
 from tunelock.pipeline.evaluating.suites import SuitesStep
-from tunelock.pipeline.results import Data, Image, Source
+from tunelock.pipeline.results import CheckedTarget, Data, Image, Prefetched, Source
 from tunelock.runs import events
 from tunelock.runs.context import Context
 from tunelock.runs.jobs import auto_processes, draft_job, record_refresh
@@ -36,42 +33,59 @@ from tunelock.store.records import Record
 from tunelock.words import counted
 
 
-def build_image(context: Context, *, cached_only: bool = False) -> Image:
-    """Check the target, and resolve the job's image and requirements."""
+def check_target(context: Context, *, cached_only: bool = False) -> CheckedTarget:
+    """Check that the target can run the spec, and make its store."""
     if context.options.skip_checks:
         # Imported late, so that a run with nothing to do loads no check.
         from tunelock.checks.preflight import require_known
 
         require_known(context.options.skip_checks)
     if context.run:
-        events.started("image")
-        staged = _stored_inputs(context)
-        image = Image(_reused(staged.image), staged)
+        stored = context.run.invocation().staged
+        return CheckedTarget("cached", context, stored=stored, cached_only=cached_only)
+    processes = auto_processes(context)
+    train = context.spec.train
+    if train.processes == "auto" and "processes" in train.model_fields_set:
+        events.note(f"processes: auto means {processes} on this target.")
+    check_processes(context)
+    context.backend.check(draft_job(context, processes))
+    if context.target.store is None:
+        context.backend.make_store()
+    if context.options.refresh:
+        record_refresh(context)
+    published = context.lock.stage(context) if context.lock else None
+    return CheckedTarget("ran", context, processes, published, cached_only)
+
+
+def build_image(target: CheckedTarget) -> Image:
+    """Resolve or build the job's image, and read its requirements."""
+    events.started("image")
+    context = target.context
+    if context.run and target.stored:
+        image = Image(_reused(target.stored.image), target.stored)
         image.announce()
         return image
-    processes = _check_target(context)
-    events.started("image")
-    built = _value(ImageStep(context), cached_only)
+    built = _value(ImageStep(context), target)
     staged = Staged(
         image=StagedImage.from_json(built.value),
         nodes=context.backend.nodes,
-        auto_processes=processes,
+        auto_processes=target.processes,
     )
     image = Image(built.state, staged)
     image.announce(staged.image.image or "")
     return image
 
 
-def stage_source(context: Context, *, cached_only: bool = False) -> Source:
+def stage_source(target: CheckedTarget) -> Source:
     """Bundle the user's code, and put it in the store."""
     events.started("source")
-    if stored := _stored_inputs(context) if context.run else _published_inputs(context):
-        listing = _listing(context, stored.source, {})
-        source = Source(_reused(stored.source), stored, listing, has_data=True)
+    context = target.context
+    if stored := target.stored:
+        source = Source(_reused(stored.source), stored, _listing(context, stored.source, {}))
         source.announce()
         return source
     step = SourceStep(context)
-    result, bundle = _value(step, cached_only), step.bundle
+    result, bundle = _value(step, target), step.bundle
     for text in bundle.notes:
         events.warn(text)
     staged = staged_source(result.value, bundle)
@@ -80,30 +94,58 @@ def stage_source(context: Context, *, cached_only: bool = False) -> Source:
     return source
 
 
-def prefetch_data(
-    context: Context, image: Image, source: Source, *, cached_only: bool = False
-) -> Data:
-    """Stage the rows, the inputs, the model and the evaluation's own inputs.
-
-    It needs the image and the source, since a resumed checkpoint and a baseline depend on the run.
-    """
+def prefetch_data(target: CheckedTarget) -> Prefetched:
+    """Put the rows, the inputs and the model in the store."""
     events.started("data")
-    staged, detail = source.staged.in_environment_of(image.staged), ""
-    if source.has_data:
-        state = _reused(staged.rows or staged.inputs or staged.model)
-        staged = staged if context.run else with_local_files(context, staged)
+    context = target.context
+    if stored := target.stored:
+        return Prefetched(_reused(stored.rows or stored.inputs or stored.model), target, stored)
+    steps = [rows_step(context), InputsStep(context), ModelStep(context)]
+    if context.spec.data and context.spec.data.teacher and not target.cached_only:
+        # A mistake in the inputs or the model is found before the teacher is paid.
+        results = {step: step.run() for step in reversed(steps)}
     else:
-        state, staged = _training_inputs(context, staged, cached_only)
-        rows = staged.rows.counts
+        results = {step: _value(step, target) for step in steps}
+    rows, inputs, model = parts = [results[step] for step in steps]
+    if PENDING in parts:
+        return Prefetched("pending", target, Staged())
+    staged = Staged(
+        rows=StagedRows.from_json(rows.value),
+        inputs=StagedInputs.from_json(inputs.value),
+        model=StagedModel.from_json(model.value),
+    )
+    states: list[StepState] = [part.state for part in parts if part.value]
+    return Prefetched(states[0] if states else "skipped", target, staged)
+
+
+def check_inputs(image: Image, source: Source, data: Prefetched) -> Data:
+    """Join the three, and stage what needs them all: token counts, a checkpoint and the suites."""
+    target, context = data.target, data.target.context
+    if data.state == "pending":
+        return Data("pending", data.staged)
+    staged = replace(data.staged, source=source.staged.source).in_environment_of(image.staged)
+    detail = ""
+    if not target.stored:
+        if (checked := _with_lengths_and_checkpoint(target, staged)) is None:
+            return Data("pending", staged)
+        staged, rows = checked, checked.rows.counts
         detail = f"{', '.join(f'{n:,} {role}' for role, n in rows.items())} rows" if rows else ""
-    suites = PENDING if state == "pending" else _value(SuitesStep(context, staged), cached_only)
+    elif not context.run:
+        staged = with_local_files(context, staged)
+    suites = _value(SuitesStep(context, staged), target)
     if suites is PENDING:
         return Data("pending", staged)
     for warning in suites.value.get("warnings", []):
         events.warn(warning)
-    data = Data(state, replace(staged, evaluation=suites.value))
-    data.announce(detail)
-    return data
+    result = Data(data.state, replace(staged, evaluation=suites.value))
+    result.announce(detail)
+    return result
+
+
+def stage_in_order(context: Context) -> Staged:
+    """Run all the preparing steps, one after another."""
+    target = check_target(context)
+    return check_inputs(build_image(target), stage_source(target), prefetch_data(target)).staged
 
 
 def rows_step(context: Context) -> RowsStep:
@@ -163,65 +205,23 @@ def _listing(context: Context, source: StagedSource, left_out: dict[str, str]) -
     return {**fetch_archive(context, source), "left_out": left_out}
 
 
-def _check_target(context: Context) -> int:
-    """Check that the target can run the spec, and return what `processes: auto` means there."""
-    processes = auto_processes(context)
-    train = context.spec.train
-    if train.processes == "auto" and "processes" in train.model_fields_set:
-        events.note(f"processes: auto means {processes} on this target.")
-    check_processes(context)
-    context.backend.check(draft_job(context, processes))
-    if context.target.store is None:
-        context.backend.make_store()
-    if context.options.refresh:
-        record_refresh(context)
-    return processes
-
-
-def _training_inputs(
-    context: Context, staged: Staged, cached_only: bool
-) -> tuple[StepState, Staged]:
-    steps = [rows_step(context), InputsStep(context), ModelStep(context)]
-    if context.spec.data and context.spec.data.teacher and not cached_only:
-        # A mistake in the inputs or the model is found before the teacher is paid.
-        results = {step: step.run() for step in reversed(steps)}
-    else:
-        results = {step: _value(step, cached_only) for step in steps}
-    parts = [results[step] for step in steps]
-    if PENDING in parts:
-        return "pending", staged
-    rows, inputs, model = (part.value for part in parts)
-    staged = replace(
-        staged,
-        rows=StagedRows.from_json(rows),
-        inputs=StagedInputs.from_json(inputs),
-        model=StagedModel.from_json(model),
-    )
-    lengths = _value(LengthsStep(context, staged), cached_only)
+def _with_lengths_and_checkpoint(target: CheckedTarget, staged: Staged) -> Staged | None:
+    """Count the rows' tokens, and find the checkpoint to resume. Return None if one is pending."""
+    context = target.context
+    lengths = _value(LengthsStep(context, staged), target)
     if lengths is PENDING:
-        return "pending", staged
+        return None
     for text in (*staged.rows.profile.get("warnings", []), *lengths.value.get("warnings", [])):
         events.warn(text)
     staged = with_local_files(context, with_repairs(staged, lengths.value))
-    resume = _value(ResumeStep(context, run_inputs(context.spec, staged)), cached_only)
+    resume = _value(ResumeStep(context, run_inputs(context.spec, staged)), target)
     if resume is PENDING:
-        return "pending", staged
-    states: list[StepState] = [part.state for part in parts if part.value]
-    staged = replace(staged, resume=StagedCheckpoint.from_json(resume.value))
-    return states[0] if states else "skipped", staged
+        return None
+    return replace(staged, resume=StagedCheckpoint.from_json(resume.value))
 
 
-def _value(step: Step, cached_only: bool) -> StepValue:
-    return step.cached() if cached_only else step.run()
-
-
-def _stored_inputs(context: Context) -> Staged:
-    assert context.run is not None
-    return context.run.invocation().staged
-
-
-def _published_inputs(context: Context) -> Staged | None:
-    return context.lock.stage(context) if context.lock else None
+def _value(step: Step, target: CheckedTarget) -> StepValue:
+    return step.cached() if target.cached_only else step.run()
 
 
 def _reused(value: object) -> StepState:

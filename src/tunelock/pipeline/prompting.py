@@ -16,7 +16,7 @@ from tunelock.pipeline.evaluating.answers import AnswerCache
 from tunelock.pipeline.evaluating.standalone import format_model, name_for_model
 from tunelock.pipeline.evaluating.target import EvalTarget
 from tunelock.pipeline.loading import load_context
-from tunelock.pipeline.prepare import build_image
+from tunelock.pipeline.prepare import build_image, check_target
 from tunelock.pipeline.resolve_run import resolve_run
 from tunelock.publishing.lock import parse_lock
 from tunelock.runs.context import Context
@@ -117,7 +117,8 @@ def _of_model(context: Context) -> PromptedModel:
         spec, started_from = lock.spec, lock.inputs.get("model", {})
         if base is None and "hub" in started_from:
             base = {**started_from, "name": started_from["hub"]}
-    staged = Staged(image=build_image(context).staged.image, model=StagedModel(reference=model))
+    image = build_image(check_target(context)).staged.image
+    staged = Staged(image=image, model=StagedModel(reference=model))
     run = _register(context, staged)
     return PromptedModel(context, run, EvalTarget(context, None), model, base, spec)
 

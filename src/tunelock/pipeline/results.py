@@ -52,6 +52,25 @@ class StepResult:
 
 
 @dataclass(frozen=True)
+class CheckedTarget(StepResult):
+    """What the image, the source and the data each start from."""
+
+    context: Context
+    processes: int = 1
+    """What `processes: auto` means on the target."""
+    stored: Staged | None = None
+    """The inputs of a named run, or those that were published with a lock."""
+    cached_only: bool = False
+    """Whether the steps do no work, and return a pending result unless the store has it."""
+
+    @property
+    def allows_branches(self) -> bool:
+        """Whether the three steps may run side by side. A teacher is paid only after the others."""
+        data, until = self.context.spec.data, self.context.options.until
+        return not (self.cached_only or until in ("image", "source") or (data and data.teacher))
+
+
+@dataclass(frozen=True)
 class Image(StepResult):
     step = "image"
     staged: Staged
@@ -63,8 +82,14 @@ class Source(StepResult):
     staged: Staged
     listing: Record | None = None
     """With `--until source`: the shipped `files`, their `archive`, and what was `left_out`."""
-    has_data: bool = False
-    """Whether `staged` has the data too, as it does for a named run and a lock with its inputs."""
+
+
+@dataclass(frozen=True)
+class Prefetched(StepResult):
+    """The rows, the inputs and the model. Their step, `data`, ends once they are checked."""
+
+    target: CheckedTarget
+    staged: Staged
 
 
 @dataclass(frozen=True)

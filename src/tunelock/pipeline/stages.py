@@ -13,7 +13,7 @@ from tunelock.errors import TunelockError
 from tunelock.evaluation.suites import suites_of
 from tunelock.home import home_folder
 from tunelock.pipeline.preflight import enforce_checks
-from tunelock.pipeline.prepare import build_image, prefetch_data, require_training, stage_source
+from tunelock.pipeline.prepare import require_training, stage_in_order
 from tunelock.runs import events
 from tunelock.runs.catalog import find_run
 from tunelock.runs.context import Chain, Context
@@ -109,7 +109,7 @@ def staged_stand_in(stage: Context) -> Iterator[tuple[Context, Staged]]:
                 # As in a plan: the teacher is paid only once the stages before have passed.
                 overlay = OverlayStore(stage.store.url, stage.store, folder, home_folder("scratch"))
                 stage = replace(stage, overlay=overlay)
-            yield stage, prefetch_data(stage, build_image(stage), stage_source(stage)).staged
+            yield stage, stage_in_order(stage)
     except TunelockError as error:
         error.prefixed(f"Stage {stage.stage_name}: ")
         raise

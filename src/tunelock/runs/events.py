@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from tunelock.runs.report import StepName, StepState
@@ -70,6 +71,21 @@ def listening(listener: Listener, *, alone: bool = False) -> Iterator[None]:
         yield
     finally:
         _listeners.reset(token)
+
+
+@contextmanager
+def holding(keep: Callable[[Callable[[], None]], None]) -> Iterator[None]:
+    """Hold back the block's events. For each, `keep` gets a function that emits it later."""
+    listeners = _listeners.get()
+
+    def hold(event: Event) -> None:
+        # With its context, an event is still logged under the task that it came from.
+        origin = copy_context()
+        origin.run(_listeners.set, listeners)
+        keep(partial(origin.run, emit, event))
+
+    with listening(hold, alone=True):
+        yield
 
 
 def without_repeated_warnings(listener: Listener) -> Listener:

@@ -6,13 +6,16 @@ while its files are whole, and shows in Prefect as `Cached`.
 """
 
 from tunelock.pipeline import evaluate, export, prepare, publish, train
+from tunelock.pipeline.branches import branch
 from tunelock.pipeline.evaluating import standalone
 from tunelock.pipeline.results import (
+    CheckedTarget,
     Data,
     Evaluation,
     Exported,
     Image,
     Output,
+    Prefetched,
     Source,
     Submitted,
     Trained,
@@ -23,21 +26,33 @@ from tunelock.tasks.retries import task
 
 
 @task
-def build_image(context: Context) -> Image:
+def check_target(context: Context) -> CheckedTarget:
+    """Check that the target can run the spec, and make its store. It has no key."""
+    return prepare.check_target(context)
+
+
+@task
+def build_image(target: CheckedTarget) -> Image:
     """Build and push the image. Key: the build context or the base, and the requirements."""
-    return prepare.build_image(context)
+    return prepare.build_image(target)
 
 
 @task
-def stage_source(context: Context) -> Source:
+def stage_source(target: CheckedTarget) -> Source:
     """Put the user's code in the store. Key: the bytes of the shipped files, and the entry."""
-    return prepare.stage_source(context)
+    return prepare.stage_source(target)
 
 
 @task
-def prefetch_data(context: Context, image: Image, source: Source) -> Data:
+def prefetch_data(target: CheckedTarget) -> Prefetched:
     """Put the rows, inputs and model in the store. Keys: the bytes of each, and how it is read."""
-    return prepare.prefetch_data(context, image, source)
+    return prepare.prefetch_data(target)
+
+
+@task
+def check_inputs(image: Image, source: Source, data: Prefetched) -> Data:
+    """Count the rows' tokens, and stage the suites. Keys: the rows, the model and `evaluate`."""
+    return prepare.check_inputs(image, source, data)
 
 
 @task
@@ -86,3 +101,10 @@ def prefetch_evaluation_data(context: Context, image: Image) -> Data:
 def evaluate_subject(run: standalone.EvaluationRun) -> Evaluation:
     """Score a model that this flow has not trained. The key is that of `evaluate_model`."""
     return standalone.evaluate_subject(run)
+
+
+def prepare_inputs(context: Context) -> Data:
+    """Call the five preparing tasks, for a flow that never stops between them."""
+    target = check_target(context)
+    with branch(stage_source, target) as source, branch(prefetch_data, target) as data:
+        return check_inputs(build_image(target), source(), data())
