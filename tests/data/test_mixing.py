@@ -49,6 +49,14 @@ def test_where_chooses_the_same_rows_in_every_format(save, load):
         assert prepared.profile.unused_columns == []
 
 
+def test_where_compares_decimals_as_numbers_unless_they_may_be_versions(save, load):
+    path = save("t.csv", "prompt,completion,x\na,x,0.50\nb,x,50\nc,x,5\nd,x,1.1\ne,x,1.10\n")
+    assert load({"path": path, "where": {"x": [0.5, 50.0]}}).texts == [("a", "x"), ("b", "x")]
+    with pytest.raises(InputError, match=r"line 6: 'x' holds both '1\.1', '1\.10'"):
+        load({"path": path, "where": {"x": "1.10"}})
+    assert len(load({"path": path, "where": {"x": [1.1, "1.10"]}}).rows) == 2
+
+
 def test_where_settles_a_rating_and_never_sees_faults_in_other_rows(save, load):
     rows = [{"prompt": f"q{n}", "completion": "a" * (n > 1), "rating": n} for n in range(6)]
     assert len(load({"path": save("r.jsonl", rows), "where": {"rating": [4, 5]}}).rows) == 2

@@ -11,7 +11,7 @@ from tunelock.data.records import BadRow, DataFile, Records, Row, quoted, quoted
 from tunelock.errors import InputError, nearest_word
 from tunelock.spec.fields import Spelled
 
-_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
+_DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
 _MOST_VALUES_SEEN = 200
 
 
@@ -46,6 +46,8 @@ class _Condition:
     def __init__(self, column: str, values: Sequence[str | None]) -> None:
         self._column = column
         self._wanted = {_comparable(value or "") for value in values}
+        self._listed = {(value or "").strip() for value in values}
+        self._spellings: dict[str, str] = {}
         self._seen: dict[str, None] = {}
         self.is_found = False
         self.absence: BadRow | None = None
@@ -57,11 +59,24 @@ class _Condition:
         except BadRow as absence:
             # JSON Lines and Parquet leave out a key where a table has an empty cell.
             value, self.absence = None, self.absence or absence
-        text = _comparable(value if isinstance(value, str) else self._as_text(value))
+        spelling = value if isinstance(value, str) else self._as_text(value)
+        text = _comparable(spelling)
         is_wanted = text in self._wanted
+        if is_wanted and "." in text and _DECIMAL.fullmatch(spelling):
+            self._require_one_spelling(text, spelling)
         if is_wanted or len(self._seen) < _MOST_VALUES_SEEN:
             self._seen[text] = None
         return is_wanted
+
+    def _require_one_spelling(self, number: str, spelling: str) -> None:
+        """Refuse a column with both 1.1 and 1.10, which as versions or codes are not the same."""
+        both = {self._spellings.setdefault(number, spelling), spelling}
+        if len(both) > 1 and not both <= self._listed:
+            raise InputError(
+                f"{quoted(self._column)} holds both {quoted_list(sorted(both))}, which `where` "
+                "takes for one number.",
+                "If they are, list both. If not, choose the rows with `map`.",
+            )
 
     def _as_text(self, value: Any) -> str:
         if isinstance(value, dict | list):
@@ -96,8 +111,8 @@ def _loosely(text: str) -> str:
 
 @lru_cache(maxsize=256)
 def _comparable(text: str) -> str:
-    """Spell a value as all formats do: a sheet writes TRUE, and pandas writes 5.0 for 5."""
+    """Spell a value as all formats do: a sheet writes TRUE and 0.50, and pandas 5.0 for 5."""
     text = unicodedata.normalize("NFKC", text.strip())
-    if whole := _WHOLE_NUMBER.fullmatch(text):
-        return whole[1]
+    if _DECIMAL.fullmatch(text):
+        return text.rstrip("0").removesuffix(".")
     return text.lower() if text.lower() in ("true", "false") else text
