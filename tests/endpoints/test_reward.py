@@ -128,6 +128,27 @@ def test_the_evaluation_adds_the_judges_grade_to_the_jobs_rewards(project, judge
     assert (verdict.baseline, verdict.candidate) == pytest.approx((0.2, 1.6))
 
 
+@pytest.mark.parametrize(
+    ("unread", "gate"), [("theirs", {"max_drop": 0.3}), ("ours", {"min_score": 0.5})]
+)
+def test_an_unreadable_grade_could_be_any(project, judge, evaluate, unread, gate):
+    sound = judge.script
+
+    def script(request):
+        answer = json.loads(question(request))["answer"]
+        if answer not in ("ours", "theirs"):
+            return sound(request)
+        return "Hm." if answer == unread else "Score: 4"
+
+    judge.script = script
+    project.write("eval.jsonl", [{"prompt": f"Say {number}."} for number in range(30)])
+    project.set({"data.eval": "eval.jsonl", "evaluate.gate": gate})
+    verdict = evaluate(lambda asked: "ours", lambda asked: "theirs").evaluation
+    assert (verdict.gate, verdict.won, verdict.cut) == ("inconclusive", 0, 0)
+    assert (verdict.baseline_bounds if unread == "theirs" else verdict.candidate_bounds) == (0, 1)
+    assert "the judgement of 30 rows could not be read" in verdict.reasons[0]
+
+
 @pytest.mark.chaos
 def test_a_job_on_sagemaker_counts_its_calls_in_a_store_on_s3(project, judge, aws):  # noqa: F811
     needs_containers()

@@ -82,7 +82,8 @@ def _count_answers(
         credit = 1 - answer.score if lower_is_better else answer.score
         if is_share and credit:
             return "right" if credit == 1 else "partly_right"
-        return "cut" if answer.bounds else "unparsed" if answer.unparsed else "wrong"
+        is_cut = answer.capped and answer.bounds
+        return "cut" if is_cut else "unparsed" if answer.unparsed else "wrong"
 
     found = Counter(map(kind_of, answers))
     kinds = ["unparsed", "cut", *(["right", "partly_right", "wrong"] if is_share else [])]

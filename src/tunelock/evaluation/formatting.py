@@ -119,7 +119,7 @@ def verdict_notes(verdict: Verdict) -> Iterator[str]:
             allowed = " The gain's interval allows for that." if verdict.interval else ""
             ended = (
                 "every answer whole and scored"
-                if verdict.metric == JUDGE or verdict.has_failed_calls
+                if verdict.judge or verdict.has_failed_calls
                 else "its cut answers finished"
             )
             yield f"With {ended}, {whose} score could be {low} to {high}.{allowed}"

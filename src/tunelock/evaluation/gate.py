@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 
-from tunelock.evaluation.metrics import JUDGE
 from tunelock.evaluation.verdict import Outcome, Verdict
 from tunelock.spec.evaluate import Gate
 from tunelock.words import counted
@@ -38,7 +37,7 @@ def _score_misses(verdict: Verdict, gate: Gate) -> Iterator[tuple[Outcome, str]]
         if sign * (best - limit) < 0:
             side = "below" if sign > 0 else "above"
             yield "failed", f"the score {score:.4g} is {side} {name} {limit:g}"
-        elif sign * (worst - limit) < 0 and verdict.metric == JUDGE and _has_unscored(verdict):
+        elif sign * (worst - limit) < 0 and verdict.judge and _has_unscored(verdict):
             where = f"the score lies between {low:.4g} and {high:.4g}, around {name} {limit:g}"
             yield "inconclusive", _unscored(verdict, where)
         elif sign * (worst - limit) < 0:

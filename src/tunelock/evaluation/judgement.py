@@ -54,6 +54,8 @@ class Judgement(_Frozen):
     order_mattered: int = 0
     unreadable: int = 0
     """The rows with a judgement that could not be read. None of them counts as a win."""
+    failed: int = 0
+    """The calls that got a server's error, for controls or rows. They count as unreadable."""
     characters: float | None = None
     """The mean length of the tuned model's answers."""
     baseline_characters: float | None = None
@@ -66,6 +68,8 @@ class Judgement(_Frozen):
 
     def notes(self, direction: int) -> Iterator[str]:
         """Yield how far to trust it. `direction` is 1 if the tuned model won, and -1 if it lost."""
+        if self.failed:
+            yield f"The judge's server failed on {counted(self.failed, 'call')}."
         if not self.trusted:
             yield f"The judge was not asked about these rows, since {self.failure}."
             return

@@ -22,7 +22,7 @@ class Answer:
     label: str | None = None
     """Under `classification`, the label that it names. None is an invented label."""
     bounds: tuple[float, float] | None = None
-    """The lowest and highest score that a cut answer could have reached. None if it is certain."""
+    """The range of its score, if it was cut or an endpoint gave none. None if that is certain."""
 
 
 @dataclass(frozen=True)

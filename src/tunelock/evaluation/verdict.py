@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from tunelock.evaluation.classification import Classification
 from tunelock.evaluation.judgement import EndpointBaseline, Judgement
-from tunelock.evaluation.metrics import JUDGE, LOSS, TOOL_CALL
+from tunelock.evaluation.metrics import LOSS, TOOL_CALL
 from tunelock.evaluation.tool_use import ToolUse
 
 Outcome = Literal["passed", "failed", "inconclusive"]
@@ -161,12 +161,21 @@ class Verdict(BaseModel):
     @property
     def has_unreadable_judgements(self) -> bool:
         """Return whether some rows are open to any score, since the judge gave them none."""
-        return self.metric == JUDGE and self.judge is not None and self.judge.unreadable > 0
+        return self.judge is not None and self.judge.unreadable > 0
 
     @property
     def has_failed_calls(self) -> bool:
         """Return whether some rows are open to any score, since the baseline's server failed."""
         return self.endpoint is not None and self.endpoint.failed > 0
+
+    @property
+    def is_provisional(self) -> bool:
+        """Return whether calls have failed on a suite that no gate has decided despite them."""
+        return any(
+            suite.has_failed_calls or (suite.judge and suite.judge.failed)
+            for suite in self.all_suites
+            if suite.gate not in ("passed", "failed")
+        )
 
     @property
     def direction(self) -> int:

@@ -12,7 +12,7 @@ from tunelock.evaluation.defaults import TokenLimits
 from tunelock.evaluation.items import Item, item_of
 from tunelock.evaluation.judgement import EndpointBaseline, Judgement
 from tunelock.evaluation.metrics import JUDGE, REWARD
-from tunelock.evaluation.scores import Scored
+from tunelock.evaluation.scores import Answer, Scored
 from tunelock.evaluation.suites import Suite
 from tunelock.evaluation.verdict import Verdict
 from tunelock.job.description import Job
@@ -76,7 +76,9 @@ class EndpointSuite(GeneratedSuite):
 
     def _compare(self, rows: list[Scored], sweep_size: int) -> Verdict:
         verdict = super()._compare(rows, sweep_size)
-        changes: Record = {"judge": self._judgement, "endpoint": self._usage}
+        changes: Record = {"endpoint": self._usage}
+        if self._judging and self._judgement:
+            changes["judge"] = self._judgement.model_copy(update={"failed": self._judging.failed})
         if self._metric == JUDGE:
             # No answer is right or wrong by itself, and the win rate is the gain on another scale.
             for side in ("", "baseline_"):
@@ -84,10 +86,6 @@ class EndpointSuite(GeneratedSuite):
                 changes[f"{side}cut"] = getattr(verdict, f"{side}capped")
             if verdict.interval:
                 changes["candidate_interval"] = tuple((1 + end) / 2 for end in verdict.interval)
-        elif self._usage and (failed := min(self._usage.failed, verdict.baseline_cut or 0)):
-            # Their open scores have made them count as cut.
-            changes["baseline_cut"] = (verdict.baseline_cut or 0) - failed
-            changes["baseline_unparsed"] = (verdict.baseline_unparsed or 0) + failed
         if self._judgement and not self._judgement.trusted:
             changes |= dict.fromkeys(_NO_COMPARISON)
         return verdict.model_copy(update=changes)
@@ -125,9 +123,8 @@ class EndpointSuite(GeneratedSuite):
         self._judgement = checked.model_copy(update={"unreadable": unreadable})
 
         def total(answer: Record, side: int, row: list[float | None]) -> Record:
-            # The tuned model gains nothing from a row on which either grade is unreadable.
-            grade = row[side] if row and (side or None not in row) else None
-            return {**answer, "reward": (answer.get("reward") or 0) + weight * (grade or 0)}
+            reward = (answer.get("reward") or 0) + weight * _counted_grades(row)[side]
+            return {**answer, "reward": reward}
 
         rows = super()._score(
             {
@@ -136,9 +133,29 @@ class EndpointSuite(GeneratedSuite):
             }
         )
         return [
-            replace(row, judge_reasons=[reply.text for reply in said])
-            for row, said in zip(rows, by_row, strict=True)
+            replace(_with_open_grades(row, found, weight), judge_reasons=[r.text for r in said])
+            for row, found, said in zip(rows, grades, by_row, strict=True)
         ]
+
+
+def _counted_grades(grades: list[float | None]) -> tuple[float, float]:
+    """Return what the tuned model's and the baseline's grade count as. No unreadable one wins."""
+    ours, theirs = (*grades, None, None)[:2]
+    return ours or 0, (ours or 0) if theirs is None else theirs
+
+
+def _with_open_grades(row: Scored, grades: list[float | None], weight: float) -> Scored:
+    """Give each answer whose grade is unreadable the scores that any grade could have made."""
+
+    def opened(answer: Answer, side: int) -> Answer:
+        if not grades or grades[side] is not None:
+            return answer
+        others = answer.score - weight * _counted_grades(grades)[side]
+        ends = [others, others + weight, *(answer.bounds or ())]
+        return replace(answer, bounds=(min(ends), max(ends)), unparsed=True)
+
+    baseline = row.baseline and opened(row.baseline, 1)
+    return replace(row, candidate=opened(row.candidate, 0), baseline=baseline)
 
 
 def _with_open_baselines(rows: list[Scored], failed: set[int]) -> list[Scored]:
@@ -146,7 +163,7 @@ def _with_open_baselines(rows: list[Scored], failed: set[int]) -> list[Scored]:
     scores = [a.score for row in rows for a in (row.candidate, row.baseline) if a]
     bounds = min(0, *scores), max(1, *scores)
     return [
-        replace(row, baseline=replace(row.baseline, bounds=bounds))
+        replace(row, baseline=replace(row.baseline, bounds=bounds, unparsed=True))
         if row.baseline and index in failed
         else row
         for index, row in enumerate(rows)

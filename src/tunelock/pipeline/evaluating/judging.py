@@ -31,6 +31,8 @@ class Judging:
         self._endpoints = endpoints
         self.judge = judge
         self._grades = grades
+        self.failed = 0
+        """How many of its calls have got a server's error."""
 
     def requests(self, question: Question, one: str, other: str) -> list[Record]:
         """Return the two requests about a pair: both orders, or one for each answer."""
@@ -39,6 +41,10 @@ class Judging:
             return [prompts.grading_request(rubric, question, answer) for answer in (one, other)]
         orders = (one, other), (other, one)
         return [prompts.comparison_request(rubric, question, *order) for order in orders]
+
+    def control_requests(self, items: Sequence[Item]) -> list[Record]:
+        """Return the requests that `check` makes."""
+        return [r for c in control_pairs(items) for r in self.requests(c.question, c.good, c.bad)]
 
     def check(self, items: Sequence[Item]) -> Judgement:
         """Give the judge the control pairs of these rows, and return whether it can be trusted."""
@@ -101,12 +107,17 @@ class Judging:
             )
             for item, answer in zip(items, answers, strict=True)
         ]
-        return self._endpoints.ask(self.judge.endpoint, "judge", requests)
+        return self._call("judge", requests)
 
     def _ask(self, purpose: str, pairs: Sequence[_Pair]) -> list[tuple[Reply, ...]]:
         requests = [request for pair in pairs for request in self.requests(*pair)]
-        replies = self._endpoints.ask(self.judge.endpoint, purpose, requests)
+        replies = self._call(purpose, requests)
         return list(zip(replies[::2], replies[1::2], strict=True))
+
+    def _call(self, purpose: str, requests: Sequence[Record]) -> list[Reply]:
+        replies = self._endpoints.ask(self.judge.endpoint, purpose, requests)
+        self.failed += sum(reply.ending == "failed" for reply in replies)
+        return replies
 
     def _share(self, replies: tuple[Reply, ...]) -> float | None:
         """Return 1 if a pair's first answer won, 0 if it lost, 0.5 for a tie, or else None."""

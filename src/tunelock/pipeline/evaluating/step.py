@@ -118,7 +118,8 @@ class EvaluateStep(Step):
 
     def is_valid(self, value: Record) -> bool:
         trees = (each["scores"] for each in (value, *value["suites"].values()))
-        return all(is_stored(self.store, tree) for tree in trees if tree)
+        is_whole = all(is_stored(self.store, tree) for tree in trees if tree)
+        return is_whole and not Verdict.model_validate(value).is_provisional
 
     def _evaluate_generated(self, suites: list[Suite]) -> dict[str, Verdict] | None:
         """Return the verdicts on the models' answers, or None while their one job runs."""
