@@ -136,7 +136,16 @@ def test_the_controls_can_be_skipped_before_the_training(project, judge, meter):
     assert 79 < job.worst <= 80
 
 
-def test_a_later_stages_judge_is_tried_before_the_first_stage_trains(project, judge, meter):  # noqa: F811
+@pytest.mark.parametrize("is_taught", [False, True])
+def test_a_later_stages_judge_is_tried_before_the_first_stage_trains(
+    project,
+    judge,
+    meter,  # noqa: F811
+    is_taught,
+):
+    if is_taught:
+        project.write("prompts.jsonl", [{"prompt": f"Tell me of {n}."} for n in range(8)])
+        project.set({"data.train": "prompts.jsonl", "data.teacher": "big"})
     target = {"backend": "metered", "store": str(project.store), "hourly": 6}
     stages = [{"name": "a", "data": "train.jsonl"}, {"name": "b", "data": project.values["data"]}]
     for key in ("data", "train"):
@@ -217,6 +226,25 @@ def test_a_baselines_server_errors_pass_no_worse_model(
     assert "failed on 14 of 30 requests, the first with HTTP 400: out of credit" in str(heard)
     assert "The endpoint's server failed on 14 rows" in str(report)
     assert "token limit" not in str(report)
+
+
+@pytest.mark.parametrize("failing", ["baseline", "judge"])
+def test_the_same_command_makes_failed_calls_again(project, judge, evaluate, serve, failing):
+    api = serve(lambda request: rambling(question(request)))
+    server = api if failing == "baseline" else judge
+    sound = server.script
+
+    def script(request):
+        is_row = server is api or "not sure" in question(request)
+        is_down = is_row and any(land in question(request) for land in LANDS[-14:])
+        return Raw(400) if is_down else sound(request)
+
+    server.script = script
+    project.set({"endpoints.api": api.settings(), "evaluate.baseline": "endpoint:api"})
+    assert evaluate(right).evaluation.gate == "inconclusive"
+    server.script, before = sound, len(server.requests)
+    assert evaluate(right).evaluation.gate == "passed"
+    assert len(server.requests) - before == (14 if server is api else 28)
 
 
 def test_a_throttled_judge_on_a_small_budget_exits_4_and_then_goes_on(project, judge, evaluate):

@@ -96,9 +96,11 @@ def test_as_a_judge_it_fails_its_controls(spec):
     ]
     spec.write("rows.jsonl", rows)
     spec.set({"data": {"train": "rows.jsonl", "holdout": 10}})
-    # It copies the JSON that it is given, also with room for 128 tokens, which takes minutes more.
-    spec.set({"endpoints.small": {"concurrency": 1, "args": {"max_tokens": 12}}})
+    # Left to itself, it copies the JSON that it is given. A grammar makes it choose an answer.
+    grammar = 'root ::= "Verdict: " ("A" | "B" | "tie")'
+    spec.set({"endpoints.small": {"concurrency": 1, "args": {"grammar": grammar}}})
     report = run_directly(spec.set({"evaluate": {"metric": "judge", "judge": "small"}}).spec)
     replies = [json.loads(file.read_text())["reply"] for file in spec.store.glob("replies/*/*")]
     print(report, Counter((reply["ending"], reply["text"][:70]) for reply in replies))
     assert (report.code, len(replies), spec.jobs()) == ("judge_untrusted", 48, [])
+    assert "unreadable" not in report.error

@@ -6,6 +6,7 @@ import shutil
 import signal
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -13,10 +14,12 @@ import pytest
 import tunelock
 from tests.budget.conftest import meter  # noqa: F401
 from tests.support.direct import run_directly, stage_directly
-from tests.support.endpoint import completion, question
+from tests.support.endpoint import Raw, completion, question, sound_judge
 from tests.support.waiting import until
 from tunelock.checks.preflight import CHECKS, REHEARSAL
+from tunelock.endpoints.client import chat_request
 from tunelock.errors import OverBudgetError
+from tunelock.pipeline.endpoint_calls import Endpoints
 from tunelock.pipeline.evaluating.rows import fetch_rows
 from tunelock.pipeline.loading import load_context
 from tunelock.runs import events
@@ -51,8 +54,8 @@ def example(project, serve, tiny_model, monkeypatch):
     return server, {**changes, "targets.local.store": str(project.store)}
 
 
-def staged_rows(project, tmp_path):
-    context = load_context(project.spec)
+def staged_rows(project, tmp_path, **options):
+    context = load_context(project.spec, Options(**options))
     with staging_file_lock():
         rows = stage_directly(context).rows
     file = fetch_rows(context.store, rows.tree, "train", tmp_path / rows.digests["train"])
@@ -94,6 +97,47 @@ def test_conversations_and_grpo_rows_get_their_answers(project, teacher, tmp_pat
     project.set({"train": {"method": "grpo", "rewards": ["exact_match"]}})
     assert [row["answer"] for row in staged_rows(project, tmp_path)[0]] == ["About Hi", 2]
     assert len(teacher.requests) == 1
+
+
+def test_a_failed_call_is_made_again_only_on_request(project, teacher, tmp_path):
+    teacher.script = lambda request: Raw(400) if question(request) == "topic7" else "ok"
+    rows, profile = staged_rows(project, tmp_path)
+    assert (len(rows), "--refresh makes the failed calls" in profile["warnings"][0]) == (39, True)
+    teacher.script = lambda request: "ok"
+    assert staged_rows(project, tmp_path)[0] == rows
+    assert len(staged_rows(project, tmp_path, refresh=True)[0]) == 40
+    assert (len(staged_rows(project, tmp_path)[0]), len(teacher.requests)) == (40, 41)
+
+
+def test_two_commands_pay_once_for_the_rows_that_both_need(project, teacher):
+    context, heard, go_on = load_context(project.spec), [], threading.Event()
+
+    def ask(numbers):
+        requests = [chat_request([{"role": "user", "content": str(n)}]) for n in numbers]
+        with events.listening(heard.append):
+            return Endpoints(context, f"{project.name}-0").ask("big", "teacher", requests)
+
+    ask([0])
+    teacher.script = lambda request: go_on.wait(60) and "ok"
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(ask, [1, 2])
+        until(lambda: len(teacher.requests) == 3, "the first command's calls")
+        assert ask([0])[0].text == "About 0"
+        second = pool.submit(ask, [2, 3])
+        until(lambda: "another command's calls" in str(heard), "the second command to wait")
+        go_on.set()
+    assert first.result()[1] == second.result()[0]
+    assert sorted(map(question, teacher.requests)) == list("0123")
+
+
+def test_the_teacher_is_not_paid_while_the_judge_fails_its_controls(project, teacher, serve):
+    judge = serve(lambda request: "Verdict: A")
+    project.set({"endpoints.j": judge.settings(), "data.holdout": 8, "evaluate.judge": "j"})
+    assert run_directly(project.spec, until="data").code == "judge_untrusted"
+    assert (len(judge.requests), teacher.requests) == (48, [])
+    judge.script = sound_judge
+    assert run_directly(project.spec, {"endpoints.j.model": "new"}, until="data").exit_code == 0
+    assert len(teacher.requests) == 40
 
 
 def test_a_small_budget_exits_4_and_a_larger_one_buys_only_the_rest(project, teacher):

@@ -18,6 +18,11 @@ from tunelock.words import counted
 Teacher = Callable[[list[Row]], list[Row | str]]
 """Gives each row its answer as an assistant's turn, or else a word for why it has none."""
 
+_HINTS = {
+    "cut": "Raise the endpoint's 'args.max_tokens' to let replies finish.",
+    "failed": "--refresh makes the failed calls again, and new answers then make a new run.",
+}
+
 
 def with_answers(
     sets: dict[str, RowSet], method: str, teacher: Teacher, profile: Profile
@@ -71,7 +76,7 @@ def _report(
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in sorted(left_out.items()))
     rows = counted(left_out.total(), f"{role} row")
     problem = f"Left out {rows} for the teacher's reply ({reasons}). The first is {first}."
-    hint = "Raise the endpoint's 'args.max_tokens' to let replies finish." * ("cut" in left_out)
+    hint = " ".join(text for reason, text in _HINTS.items() if reason in left_out)
     if not has_rows:
         raise InputError(f"{problem} No {role} row is left.", hint or "Check the endpoint's model.")
     profile.warnings.append(f"{problem} {hint}".strip())

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from copy import copy
+from dataclasses import replace
 
 from tunelock.budget.budget import Budget
 from tunelock.budget.ledger import Ledger
@@ -10,7 +11,7 @@ from tunelock.budget.shares import spent
 from tunelock.endpoints.caller import Caller
 from tunelock.endpoints.client import Endpoint, Reply
 from tunelock.endpoints.replies import ReplyCache
-from tunelock.file_locks import locked
+from tunelock.file_locks import is_held, locked
 from tunelock.hashing import digest_value
 from tunelock.home import home_folder
 from tunelock.job.description import Job
@@ -43,7 +44,8 @@ class Endpoints:
     def of_stage(self, stage: Context) -> "Endpoints":
         """Return the endpoints of a later stage, on this run's budget, which the chain shares."""
         other = copy(self)
-        other.spec, other._context = stage.spec, stage
+        # What is bought must be kept, also for a stage whose rows are only staged as in a plan.
+        other.spec, other._context = stage.spec, replace(stage, overlay=None)
         return other
 
     def require_usable(self, names: Sequence[str] = ()) -> None:
@@ -59,9 +61,15 @@ class Endpoints:
         patience, meter = self.spec.recovery.outage_seconds, self._budget.meter(endpoint)
         cache = ReplyCache(store, endpoint)
         caller = Caller(endpoint, cache, meter, patience, _progress(purpose), _note_interrupt)
-        # The same command in another terminal waits here, and then finds the replies cached.
-        batch = digest_value([store.url, endpoint.url, endpoint.settings, requests])
-        with locked(home_folder("calls") / f"{batch[:3]}.lock"):
+        # Commands take turns, so that the second finds cached what both need.
+        turn = digest_value([store.url, endpoint.url, endpoint.model, purpose])
+        lock = home_folder("calls") / f"{turn[:16]}.lock"
+        if is_held(lock):
+            stored = list(filter(None, self.cached(name, requests)))
+            if len(stored) == len(requests):
+                return stored
+            events.note(f"Waiting for another command's calls to {name}, whose replies are shared.")
+        with locked(lock):
             replies = caller.ask(requests)
         if failed := [reply for reply in replies if reply.ending == "failed"]:
             events.warn(

@@ -1,12 +1,12 @@
 """Tries a spec's endpoints before its training is paid for."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from tunelock.errors import InputError
 from tunelock.evaluation.items import Item, item_of, items_for
-from tunelock.evaluation.metrics import JUDGE
+from tunelock.evaluation.metrics import JUDGE, REWARD
 from tunelock.evaluation.suites import Suite, suites_of
 from tunelock.pipeline.endpoint_calls import Endpoints
 from tunelock.pipeline.evaluating.endpoint_suite import baseline_requests, judging_for
@@ -24,6 +24,9 @@ from tunelock.store import paths
 _CONTROL_ROWS = 1000
 """How many training rows the controls of the reward are drawn from."""
 _TRIAL_ROWS = 3
+
+JudgeUse = tuple[str, Judging, list[Item]]
+"""A judge's place in the spec, the judge, and the rows for its controls."""
 
 
 class UntrustedJudgeError(InputError):
@@ -53,15 +56,19 @@ def check_endpoints(context: Context, staged: Staged, endpoints: Endpoints) -> N
             "Give its spec instead.",
         )
     endpoints.require_usable()
-    if context.overlay is not None:
+    if context.overlay is not None and "planned" in staged.rows.teacher:
         # A later stage with a teacher has only stand-ins for its answers so far.
+        check_judges(context, judges_without_rows(endpoints))
         return
     for suite, inputs, items in endpoint_suites(context, staged):
         if name := suite.baseline.endpoint:
             endpoints.ask(name, "baseline", baseline_requests(suite, inputs, items[:_TRIAL_ROWS]))
-    if JUDGE in context.options.skip_checks:
-        return
-    for key, judging, items in judges(context, staged, endpoints):
+    check_judges(context, judges(context, staged, endpoints))
+
+
+def check_judges(context: Context, uses: Iterable[JudgeUse]) -> None:
+    """Raise unless each judge passes its controls."""
+    for key, judging, items in () if JUDGE in context.options.skip_checks else uses:
         if not (checked := judging.check(items)).trusted:
             is_unread = any(control.unreadable for control in checked.controls)
             raise UntrustedJudgeError(
@@ -72,7 +79,8 @@ def check_endpoints(context: Context, staged: Staged, endpoints: Endpoints) -> N
                 f"{checked.model}, or a clearer rubric. To train all the same, add --skip-check "
                 "judge: the verdict is then inconclusive.",
             )
-        events.note(f"The judge {checked.endpoint} has passed its controls for {key}.")
+        controls = "its controls" if items else "controls of general knowledge"
+        events.note(f"The judge {checked.endpoint} has passed {controls} for {key}.")
 
 
 def endpoint_suites(
@@ -85,10 +93,18 @@ def endpoint_suites(
             yield suite, found, items_for(found.metric, held_out_items(context.store, found.rows))
 
 
-def judges(
-    context: Context, staged: Staged, endpoints: Endpoints
-) -> Iterator[tuple[str, Judging, list[Item]]]:
-    """Yield each use of a judge: its place in the spec, and the rows for its controls."""
+def judges_without_rows(endpoints: Endpoints) -> Iterator[JudgeUse]:
+    """Yield each possible use of a judge, while a teacher has yet to write the references."""
+    if judge := reward_judge(endpoints.spec):
+        yield "train.rewards", Judging(endpoints, judge, grades=True), []
+    for suite in suites_of(endpoints.spec):
+        usual = REWARD if endpoints.spec.train.rewards else JUDGE
+        if (suite.metric or usual) == JUDGE and (judging := judging_for(endpoints, suite, JUDGE)):
+            yield suite.key, judging, []
+
+
+def judges(context: Context, staged: Staged, endpoints: Endpoints) -> Iterator[JudgeUse]:
+    """Yield each use of a judge."""
     if (judge := reward_judge(context.spec)) and staged.rows:
         with (
             scratch_folder() as folder,

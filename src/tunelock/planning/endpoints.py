@@ -17,7 +17,7 @@ from tunelock.pipeline.evaluating.endpoint_suite import (
     baseline_requests,
     judging_for,
 )
-from tunelock.pipeline.evaluating.judging import Judging, control_pairs, question_of
+from tunelock.pipeline.evaluating.judging import Judging, question_of
 from tunelock.pipeline.evaluating.rows import fetch_rows
 from tunelock.pipeline.evaluating.staged import StagedSuite
 from tunelock.runs.context import Context
@@ -61,7 +61,8 @@ class CallPlanner:
     def calls(self, *, trains: bool) -> list[EndpointCalls]:
         """Return the calls in the order that they are made. `trains` is false after a training."""
         teacher = self._staged.rows.teacher.get("planned")
-        found = [EndpointCalls(**teacher)] if teacher else []
+        before = [*self._staged.rows.teacher["controls"], teacher] if teacher else []
+        found = [EndpointCalls(**each) for each in before]
         for key, judging, items in judges(self._context, self._staged, self._endpoints):
             if trains or key != "train.rewards":
                 found.append(self._controls(key, judging, items))
@@ -81,9 +82,8 @@ class CallPlanner:
         return int(self._spec.train.args.get("max_completion_length") or COMPLETION_LENGTH)
 
     def _controls(self, key: str, judging: Judging, items: list[Item]) -> EndpointCalls:
-        controls = control_pairs(items)
-        requests = [r for c in controls for r in judging.requests(c.question, c.good, c.bad)]
-        sends = f"{counted(len(controls), 'control pair')} from the rows of {key}"
+        requests = judging.control_requests(items)
+        sends = f"{counted(len(requests) // 2, 'control pair')} from the rows of {key}"
         calls = self._endpoints.planned(judging.judge.endpoint, "controls", sends, requests)
         return self._with_unwritten(calls, _TEXTS_IN_A_CONTROL * self._unknown_reference)
 
