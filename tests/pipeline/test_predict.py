@@ -18,7 +18,6 @@ from tunelock.data.prompts import read_prompts
 from tunelock.data.sources import locate
 from tunelock.pipeline import asking, predicting
 from tunelock.pipeline.prompting import PromptedModel, find_prompted_model
-from tunelock.runs import events
 from tunelock.spec.data import Data
 
 
@@ -70,19 +69,39 @@ def test_an_unusable_output_is_refused_before_the_model_is_looked_for(tmp_path, 
         tunelock.predict("absent", tmp_path / "rows.csv", out=tmp_path / out)
 
 
-def test_a_csv_file_keeps_every_cell_and_holds_no_formula(tmp_path, monkeypatch):
+@pytest.fixture
+def echo(monkeypatch):
+    """A model that repeats its prompt. Returns the spec that trained it."""
+
     class Echo(PromptedModel):
         def answer(self, prompts, options):
             texts = [each["prompt"][-1]["content"] for each in prompts]
             return [[{"text": t, "capped": t == "-5", "malformed_call": False} for t in texts]]
 
-    spec = {"data": {"train": {"sources": [{"path": ["a.csv"], "map": "clean.py:row"}]}}}
-    model, heard = Echo(None, type("Run", (), {"id": "echo"}), None, {}, None, spec), []
+    model = Echo(None, type("Run", (), {"id": "echo"}), None, {}, None, {})
     monkeypatch.setattr(predicting, "find_prompted_model", lambda *_: model)
+    return model.spec
+
+
+def test_the_rows_of_a_model_that_had_a_map_need_one_too(tmp_path, monkeypatch, echo, capsys):
+    echo["data"] = {"train": {"sources": [{"path": ["a.csv"], "map": "clean.py:row"}]}}
+    monkeypatch.chdir(tmp_path)
+    code = "def row(r):\n    return None if r['id'] == '1' else {'prompt': r['question'].upper()}"
+    (tmp_path / "clean.py").write_text(code)
+    (tmp_path / "rows.csv").write_text("id,question\n1,spam\n2,hi\n")
+    command = ["predict", "echo", "rows.csv", "--out", "out.json"]
+    assert (dispatch(command), "Add --map clean.py:row" in capsys.readouterr().err) == (2, True)
+    assert dispatch([*command, "--map", "clean.py:row"]) == 0
+    assert "Left out 1 row" in capsys.readouterr().err
+    written = tmp_path / "out.json"
+    assert json.loads(written.read_text()) == [{"id": "2", "question": "hi", "answer": "HI"}]
+    assert dispatch([*command, "--map", ""]) == 0
+    assert [row["answer"] for row in json.loads(written.read_text())] == ["spam", "hi"]
+
+
+def test_a_csv_file_keeps_every_cell_and_holds_no_formula(tmp_path, echo):
     (tmp_path / "rows.csv").write_text("id,question,answer\n007,=1+1,2\n8,-5,\n")
-    with events.listening(heard.append):
-        written = tunelock.predict("echo", tmp_path / "rows.csv", out=tmp_path / "out.csv")
-    assert "went through clean.py:row, and these rows do not" in heard[0].text
+    written = tunelock.predict("echo", tmp_path / "rows.csv", out=tmp_path / "out.csv")
     assert (written.rows, written.capped) == (2, 1)
     assert list(csv.reader(io.StringIO((tmp_path / "out.csv").read_text("utf-8-sig")))) == [
         ["id", "question", "original_answer", "answer", "capped"],

@@ -124,3 +124,5 @@ def test_a_spec_with_a_tool_is_planned_trained_and_judged(project, caller):
     assert report.metrics["tools/call_frequency"] > 0
     verdict = report.evaluation
     assert (verdict.metric, verdict.baseline, verdict.candidate) == ("reward", 2, 2)
+    (exchange,) = tunelock.ask(report.run, "a")
+    assert (exchange.tuned.text, exchange.tuned.tool_calls) == ("7", [])

@@ -10,7 +10,7 @@ import pickle
 import random
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -55,6 +55,12 @@ class RowMapper:
             self._process.__exit__(*error)
 
     def apply(self, records: Records, file: DataFile) -> Records:
+        return ((line, result) for line, _, result in self.pairs(records, file))
+
+    def pairs(
+        self, records: Records, file: DataFile
+    ) -> Iterator[tuple[int, Row | BadRow, Row | BadRow]]:
+        """Yield the line of each row that is kept, the row as it was, and the mapped row."""
         while batch := list(islice(records, _BATCH_ROWS)):
             mapped, failure = self._call([row for _, row in batch if not isinstance(row, BadRow)])
             results = iter(mapped)
@@ -65,7 +71,7 @@ class RowMapper:
                 if result is None:
                     self.left_out += 1
                 else:
-                    yield line, result
+                    yield line, row, result
 
     def _call(self, rows: list[Row]) -> _Reply:
         requests, replies = self._process.stdin, self._process.stdout

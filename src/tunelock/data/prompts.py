@@ -1,18 +1,21 @@
 """Reads rows that are to be answered. Their prompts are made as a training's are."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 
 from tunelock.data.columns import Columns, UnknownShape
 from tunelock.data.formats.detection import read_records
 from tunelock.data.formats.zip_archive import unzipped
 from tunelock.data.json_values import encode_row
+from tunelock.data.mapping import RowMapper
 from tunelock.data.parts import Parts
 from tunelock.data.records import BadRow, DataFile, Row, quoted_list
 from tunelock.data.shapes import prompt_only
 from tunelock.data.sources import LocatedSource
-from tunelock.data.turns import is_blank
+from tunelock.data.turns import is_empty
 from tunelock.errors import InputError
 from tunelock.spec.data import Data
+from tunelock.words import counted
 
 _ANSWERS = ("completion", "answer", "label", "chosen", "rejected", "feedback")
 
@@ -26,26 +29,36 @@ def read_prompts(
         "template": _without_answers(data.template),
     }
     columns, found = Columns(data.model_copy(update=shaping), "grpo"), list[tuple[Row, Row]]()
-    for name, copy, options in located.fetch("eval", warn):
-        with unzipped(DataFile(copy, name, options, columns.is_column)) as file:
-            found += _read_file(file, columns, data.system)
-        for warning in file.warnings:
-            warn(warning)
+    function = located.source.map
+    with RowMapper(function, located.folder, data.seed) if function else nullcontext() as mapper:
+        for name, copy, options in located.fetch("eval", warn):
+            with unzipped(DataFile(copy, name, options, columns.is_column)) as file:
+                found += _read_file(file, mapper, columns, data.system)
+            for warning in file.warnings:
+                warn(warning)
+    if mapper and mapper.left_out:
+        if not found:
+            raise InputError(f"{function} returned None for every row.", "Have it return the row.")
+        warn(f"Left out {counted(mapper.left_out)} for which {function} returned None.")
     if not found:
         paths = ", ".join(located.source.path)
         raise InputError(f"{paths} holds no rows.", "Check that it is the right file.")
     return found
 
 
-def _read_file(file: DataFile, columns: Columns, system: str | None) -> Iterator[tuple[Row, Row]]:
-    for line, row in read_records(file):
+def _read_file(
+    file: DataFile, mapper: RowMapper | None, columns: Columns, system: str | None
+) -> Iterator[tuple[Row, Row]]:
+    records = (each for each in read_records(file) if not is_empty(each[1]))
+    pairs = mapper.pairs(records, file) if mapper else ((n, row, row) for n, row in records)
+    for line, row, mapped in pairs:
         try:
             if isinstance(row, BadRow):
                 raise row
-            if not all(map(is_blank, row.values())):
-                # The row is written out again, which must not fail once its answer is paid for.
-                encode_row(row)
-                yield row, _prompt(row, columns, system, file.warn)
+            assert isinstance(mapped, dict)
+            # The row is written out again, which must not fail once its answer is paid for.
+            encode_row(row)
+            yield row, _prompt(mapped, columns, system, file.warn)
         except BadRow as bad:
             raise file.row_error(bad, line) from None
 

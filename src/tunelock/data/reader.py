@@ -19,7 +19,7 @@ from tunelock.data.records import BadRow, DataFile, Records, Row, place
 from tunelock.data.row_sets import FEEDBACK_LABELS, MAX_LABELS, RowSet, metadata_path, pack_metadata
 from tunelock.data.shapes import Normaliser
 from tunelock.data.sources import LocatedSource
-from tunelock.data.turns import is_blank
+from tunelock.data.turns import is_empty
 from tunelock.data.unused_columns import UnclearColumn
 from tunelock.errors import InputError
 from tunelock.spec.data import Data
@@ -99,7 +99,7 @@ class SourceReader:
                 ) as file:
                     records = read_records(file)
                     if where or mapper:
-                        records = (each for each in records if not _is_empty(each[1]))
+                        records = (each for each in records if not is_empty(each[1]))
                     records = where.apply(records, file) if where else records
                     records = mapper.apply(records, file) if mapper else records
                     self._read_file(file, records, rows, metadata)
@@ -144,7 +144,7 @@ class SourceReader:
                 raise file.row_error(unclear, line) from None
             except BadRow as bad:
                 self._row_warnings.clear()
-                if _is_empty(row):
+                if is_empty(row):
                     continue
                 self.dropped += 1
                 if len(self._bad_rows) < _BAD_ROWS_SHOWN:
@@ -233,10 +233,6 @@ class SourceReader:
             dropped, total = counted(self.dropped, "bad row"), self.dropped + self._count
             self.warnings.append(f"Dropped {dropped} of {total:,} from the {self._role} data.")
             self.warnings += self._bad_row_lines()
-
-
-def _is_empty(row: Row | BadRow) -> bool:
-    return isinstance(row, dict) and all(map(is_blank, row.values()))
 
 
 def _lost_a_backslash(encoded: bytes) -> bool:

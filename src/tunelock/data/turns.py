@@ -50,6 +50,11 @@ def is_blank(value: Any) -> bool:
     return value is None or value == []
 
 
+def is_empty(row: Row | BadRow) -> bool:
+    """Return whether all of a row's values are blank."""
+    return isinstance(row, dict) and all(map(is_blank, row.values()))
+
+
 def as_number(value: Any) -> float | None:
     """Read a number or a boolean, which may be written as text. Return None for anything else."""
     if not isinstance(value, str | int | float):

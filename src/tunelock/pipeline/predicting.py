@@ -45,6 +45,7 @@ def predict(
     *,
     out: str | os.PathLike[str],
     column: str | None = None,
+    map: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
     system: str | None = None,
@@ -59,7 +60,7 @@ def predict(
     """
     destination = Path(out).expanduser().absolute()
     try:
-        source = Mixture(path=[os.fspath(file)], encoding=encoding, sheet=sheet)
+        source = Mixture(path=[os.fspath(file)], map=map or None, encoding=encoding, sheet=sheet)
     except ValidationError as error:
         raise InputError(next(iter(problems_of(error, Mixture))).message) from None
     located = locate(source, Path.cwd(), lambda _, find: find())
@@ -70,7 +71,8 @@ def predict(
     default = {**asdict(default_limits([])), "max_new_tokens": _ANSWER_TOKENS}
     options = {**generating, **(default if limit is None else asdict(token_limits(limit)))}
     data = _reading(found, source, column, system)
-    _warn_of_map(found)
+    if map is None and column is None:
+        _refuse_missing_map(found)
     rows, prompts = zip(*read_prompts(located, data, events.warn), strict=True)
     (answers,) = found.answer(prompts, options)
     _write(destination, _with_answers(rows, answers))
@@ -87,13 +89,18 @@ def _reading(model: PromptedModel, source: Mixture, column: str | None, system: 
     return Data.model_construct(train=source, **settings)
 
 
-def _warn_of_map(model: PromptedModel) -> None:
-    """Warn that a training's `map` is not applied: it may need the answer, or drop the row."""
+def _refuse_missing_map(model: PromptedModel) -> None:
+    """Refuse to guess how the rows of a model that was trained with a `map` become prompts.
+
+    That function is not stored with the model, and it may need the answer.
+    """
     sources = recorded_parts(model.setting("data", "train").get("train", {}))
     if functions := sorted({source["map"] for source in sources if source.get("map")}):
-        events.warn(
-            f"The training rows went through {listed(functions, 5)}, and these rows do not. "
-            "If that changed the prompts, give these the same form."
+        raise InputError(
+            f"The training rows went through {listed(functions, 5)}, which may have changed "
+            "their prompts.",
+            f"Add --map {functions[0]} to do the same to these rows, or --map '' if they "
+            "already have that form.",
         )
 
 

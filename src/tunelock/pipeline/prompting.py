@@ -19,6 +19,7 @@ from tunelock.pipeline.loading import load_context
 from tunelock.pipeline.prepare import build_image, check_target
 from tunelock.pipeline.resolve_run import resolve_run
 from tunelock.publishing.lock import parse_lock
+from tunelock.runs import events
 from tunelock.runs.context import Context
 from tunelock.runs.jobs import training_job
 from tunelock.runs.options import Options, format_budget
@@ -58,6 +59,12 @@ class PromptedModel:
         context, run, on = self.context, self.run, self.target
         asked = {"tuned": self.model, **({"base": self.base} if with_base and self.base else {})}
         job = training_job(context.spec, run.invocation().staged, run.id)
+        if tools := job.config.get("tools"):
+            rounds = job.config["args"].get("max_tool_calling_iterations")
+            options = {**options, "tools": tools, "tool_rounds": rounds, "code": job.source}
+        elif self.setting("train", "tools"):
+            # Its files may be a stranger's, and so none of their code is run.
+            events.warn("The model was trained with tools, and gets them only as its run.")
         with using_profile(context.backend.aws_profile), scratch_folder() as folder:
             file = generation.write_prompts(prompts, folder)
             requests = [

@@ -14,6 +14,7 @@ def predict(
     *,
     out: str,
     column: str | None = None,
+    map: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
     system: str | None = None,
@@ -35,6 +36,8 @@ def predict(
         The .jsonl, .csv or .json file to write.
     column
         The column that holds the prompt. By default, prompts are made as in training.
+    map
+        `file.py:function`, which changes each row first, as a source's `map` does. '' is none.
     encoding
         The encoding of a text file that is not UTF-8.
     sheet
@@ -58,6 +61,7 @@ def predict(
             file,
             out=out,
             column=column,
+            map=map,
             encoding=encoding,
             sheet=sheet,
             system=system,
