@@ -41,10 +41,10 @@ class Flags(PlanFlags, total=False):
 
 
 def run(spec: SpecLike, *, wait: bool = True, **flags: Unpack[Flags]) -> RunReport:
-    """Do what `tunelock run` does, and return what it prints with `--json`.
+    """Train and evaluate a model, as `tunelock run` does.
 
-    `spec` is a file, a reference to one, a mapping, or the id or name of a run. Inside a flow,
-    this is a subflow. A failed job or gate is a report with that `status`; bad input raises
+    `spec` is a file, a reference to one, a mapping, or the id or name of a run. Inside a flow, this
+    is a subflow. A failed job or gate is a report with that `status`; bad input raises
     `InputError`.
     """
     report = run_flow(load_context(spec, options_of({**flags, "wait": wait})))
@@ -74,7 +74,14 @@ def submit(spec: SpecLike, **flags: Unpack[Flags]) -> "Handle":
 
 
 class Handle:
-    """A run, by its id, a unique prefix or its name. Each call asks the store and the platform."""
+    """A run that may still be under way.
+
+    `submit` returns one, and `Handle(run)` takes an id, a unique prefix or a name. Each call asks
+    the store and the platform.
+    """
+
+    id: str
+    """The run's id."""
 
     def __init__(self, run: str) -> None:
         self._run = resolve_run(run)
@@ -94,7 +101,10 @@ class Handle:
             yield from follow_log(work, number) if follow else work.log(number)
 
     def wait(self) -> RunReport:
-        """Wait for the verdict. Unlike `run`, this never continues a failed or cancelled run."""
+        """Wait for the verdict, and return the report.
+
+        Unlike `run`, this never continues a failed or cancelled run.
+        """
         from tunelock.flows.reconciling import finish_run
         from tunelock.flows.states import call_flow
 
@@ -124,7 +134,11 @@ def evaluate(
     skip_checks: Sequence[str] = (),
     wait: bool = True,
 ) -> RunReport:
-    """Do what `tunelock eval` does. `subject` is a spec, a run or a model."""
+    """Evaluate a model without training, as `tunelock eval` does.
+
+    `subject` is a spec, a run or a model. A failed job or gate is a report with that `status`; bad
+    input raises `InputError`.
+    """
     from tunelock.flows import evaluating
     from tunelock.flows.states import call_flow
     from tunelock.pipeline.evaluating.standalone import (
@@ -156,7 +170,10 @@ def sweep(
     budget: float | None = None,
     skip_checks: Sequence[str] = (),
 ) -> "SweepReport":
-    """Do what `tunelock sweep` does. `axes` is like `{"train.lora.r": [8, 16]}`, or its texts."""
+    """Train and evaluate a model for each setting, and compare them, as `tunelock sweep` does.
+
+    `axes` is a mapping like `{"train.lora.r": [8, 16]}`, or a list of the command's texts.
+    """
     from tunelock.sweeps.points import format_axes, points_of
     from tunelock.sweeps.sweep import Sweep
 
@@ -174,7 +191,10 @@ def sweep(
 
 
 def compare(*runs: str, suite: str | None = None) -> "Comparison":
-    """Compare runs by their last verdicts. A name alone stands for all of its runs."""
+    """Compare runs by their last verdicts, as `tunelock compare` does.
+
+    A name alone stands for all of its runs.
+    """
     from tunelock.reports.comparison import compare_runs
 
     candidates = all_runs(runs[0]) if len(runs) == 1 else ()
@@ -198,7 +218,7 @@ def scores(
     worse: bool = False,
     out: str | os.PathLike[str] | None = None,
 ) -> "Scores":
-    """Return a run's evaluated rows, of every suite or of one, and write them to `out` if given.
+    """Return a run's evaluated rows, as `tunelock scores` does, and write them to `out` if given.
 
     `wrong` keeps the rows with less than the full score, and `worse` those on which the baseline
     scored better. Both leave out the rows that the verdict does not count.
@@ -216,10 +236,10 @@ def publish(
     with_inputs: bool = False,
     with_exports: bool = False,
 ) -> "Publication":
-    """Do what `tunelock publish` does, and return what it prints with `--json`.
+    """Publish a run's model with its card and its lock, as `tunelock publish` does.
 
-    `to` is `hf://owner/name`, an `s3://` URI or a folder; by default, what the spec says.
-    A gate that has not passed raises a `TunelockError` whose `exit_code` is 3.
+    `to` is `hf://owner/name`, an `s3://` URI or a folder; by default, what the spec says. A gate
+    that has not passed raises a `TunelockError` whose `exit_code` is 3.
     """
     from tunelock.pipeline.exporting import exports_to_publish
     from tunelock.publishing.publish import check_ambiguous_name, publish_run
@@ -232,7 +252,7 @@ def publish(
 
 
 def promote(run: str, alias: str, *, remove: bool = False) -> "Promotion":
-    """Do what `tunelock promote` does, and return what it prints with `--json`.
+    """Give a run an alias, or remove it, as `tunelock promote` does.
 
     A gate that has not passed raises a `TunelockError` whose `exit_code` is 3.
     """
@@ -276,10 +296,10 @@ async def _in_thread(call: Callable[[], RunReport]) -> RunReport:
 
 
 def plan(spec: SpecLike, *, request: bool = False, **flags: Unpack[PlanFlags]) -> "Plan":
-    """Do what `tunelock plan` does, and return what it prints with `--json`.
+    """Say what `run` would do, make every check and give the cost, as `tunelock plan` does.
 
-    `spec` is a file, a reference to one, a mapping, or the id or name of a run. A failed check is
-    a plan that has not `passed`; a spec that cannot be read raises `InputError`.
+    `spec` is as for `run`. A failed check is a plan that has not `passed`; a spec that cannot be
+    read raises `InputError`.
     """
     from tunelock.orchestrator.secret_blocks import secrets_outside_flow
     from tunelock.planning import make_plan

@@ -11,10 +11,16 @@ from typing import Iterable
 
 
 class TunelockError(Exception):
-    """An expected failure, which is shown without a traceback."""
+    """An expected failure, which is shown without a traceback. All of tunelock's errors are one."""
 
-    code = "failed"
-    exit_code = 1
+    message: str
+    """The value and the cause."""
+    hint: str
+    """The remedy, or an empty string. `str(error)` is the message followed by the hint."""
+    code: str = "failed"
+    """The kind of failure. Branch on this, and not on the wording."""
+    exit_code: int = 1
+    """What a command exits with."""
 
     def __init__(self, message: str = "", hint: str = "") -> None:
         super().__init__(message)
@@ -32,14 +38,14 @@ class TunelockError(Exception):
 
 
 class InputError(TunelockError):
-    """A mistake in a spec, a file or an argument."""
+    """A mistake in a spec, a file or an argument, or a failed check."""
 
     code = "invalid_input"
     exit_code = 2
 
 
 class NotFoundError(InputError):
-    """A named store, bucket, repository or file does not exist."""
+    """A named run, store, bucket, repository or file does not exist."""
 
     code = "not_found"
 
@@ -57,7 +63,7 @@ class LoginError(AccessDeniedError):
 
 
 class NoQuotaError(InputError):
-    """The account may not have this machine. Another of the target's may do."""
+    """The account may not have this machine. One of the target's fallbacks may do."""
 
 
 class PaymentRequiredError(InputError):
@@ -79,14 +85,17 @@ class MissingExtraError(InputError):
 
 
 class OverBudgetError(TunelockError):
-    """The budget does not cover the next job. A larger one continues the work."""
+    """The budget does not cover the next job or the next call to an endpoint.
+
+    A larger one continues the work.
+    """
 
     code = "over_budget"
     exit_code = 4
 
 
 class TransientError(TunelockError):
-    """A fault that may pass, such as a store or an API that cannot be reached."""
+    """A store, a platform or a server cannot be reached. Trying again may help."""
 
     code = "unreachable"
 
@@ -99,10 +108,11 @@ class BusyError(TunelockError):
     """The platform has no room for a job now, and will when others end."""
 
     code = "busy"
+    exit_code = 5
 
 
 class StoppedError(TunelockError):
-    """The work was cancelled before it had a job."""
+    """The run was cancelled."""
 
     code = "cancelled"
 

@@ -16,5 +16,8 @@ class Finding:
     check: str
     """The name that `--skip-check` takes."""
     state: FindingState
+    """How the check went."""
     message: str
+    """What it found."""
     remedy: str = ""
+    """What to do about it. Every finding that is not `ok` has one."""

@@ -42,7 +42,10 @@ def load(text):
 def test_it_is_a_valid_schema_with_descriptions(schema):
     Draft202012Validator.check_schema(schema)
     assert schema["properties"]["model"]["description"].startswith("A Hub `id[@revision]`")
-    assert schema["properties"]["train"]["description"] == "How to train."
+    assert (
+        schema["properties"]["train"]["description"]
+        == "How to train: with a built-in recipe, or with your own script."
+    )
     assert "The execution role" in json.dumps(schema["$defs"]["Target"])
 
 

@@ -42,6 +42,7 @@ class JobStatus:
     """A job's status on its platform. `ended` never means success: only a stored result does."""
 
     state: Literal["queued", "running", "ended"]
+    """Whether the job waits for a machine, runs, or has ended."""
     reason: str | None = None
     """The platform's explanation of a bad end."""
     ending: Ending | None = None
@@ -58,19 +59,18 @@ class JobStatus:
 
 
 class Backend(Images, Machines, Pricing, Checks, ABC):
-    """A platform that runs jobs. It knows nothing of training.
+    """A platform that runs jobs.
 
     A subclass sets `name` and `Options`, and writes the six abstract methods. All else has a
-    default, here and in the four optional parts that it inherits from optional.py.
-
-    Any call raises `TransientError` if the platform cannot be reached. Only `submit`, `cancel`,
-    `clean_up`, `make_store` and `image_repository` may change anything.
+    default, here and in the four optional parts that it inherits: `Images`, `Machines`, `Pricing`
+    and `Checks`. Any call raises `TransientError` if the platform cannot be reached. Only `submit`,
+    `cancel`, `clean_up`, `make_store` and `image_repository` may change anything.
     """
 
     name: ClassVar[str]
     """The name under which the backend is registered, and by which a target chooses it."""
     Options: ClassVar[type[Section]] = Section
-    """The keys that a target may give the backend."""
+    """The keys that a target may give the backend. Their validated values are `self.options`."""
 
     @abstractmethod
     def render(self, job: Job) -> dict[str, Any]:

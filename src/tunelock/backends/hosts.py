@@ -5,9 +5,9 @@ They call tunelock's own functions there, and keep each job's files in a folder 
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import AfterValidator, field_validator
+from pydantic import field_validator
 
 from tunelock.backends.base import Backend, read_runtime
 from tunelock.backends.options import Exact, Hourly
@@ -15,13 +15,10 @@ from tunelock.errors import AccessDeniedError, InputError, MissingExtraError, Tr
 from tunelock.job.clients import bundled_pip
 from tunelock.job.description import Job
 from tunelock.job.host import node
-from tunelock.spec.fields import Section, Text
-from tunelock.spec.train import check_variable_name
+from tunelock.spec.fields import Section, Text, VariableName
 from tunelock.store.ssh import SshStore
 from tunelock.store.ssh.client import HOST, HOST_FORM
 from tunelock.store.ssh.link import link_to
-
-_Name = Annotated[Text, AfterValidator(check_variable_name)]
 
 _OLDEST_PYTHON = (3, 8)
 _OLDEST_PYTHON_FOR_RECIPES = (3, 11)
@@ -32,13 +29,22 @@ class HostOptions(Section):
     host: Text | None = None
     """An alias of the user's ssh config, or `[user@]host[:port]`. By default, this machine."""
     home: Text = "~/.tunelock"
-    """The node's folder for jobs, environments and, unless the target names one, the store."""
+    """The node's folder for jobs, environments and, by default, the store.
+
+    It is created with mode 700. Spaces and quotes work, but `$` and `:` are refused.
+    """
     python: Text | None = None
-    """The node's Python on which jobs run. By default, `python3` on its PATH."""
-    environment: dict[_Name, Exact] = {}  # noqa: RUF012
-    """Variables for every job on the node. Unlike `train.env`, they are no part of a run's key."""
+    """The node's Python on which jobs run, such as `~/miniconda3/envs/train/bin/python`.
+
+    By default, `python3` on its `PATH`.
+    """
+    environment: dict[VariableName, Exact] = {}  # noqa: RUF012
+    """Variables for every job there, such as `HF_HOME` or `CUDA_VISIBLE_DEVICES`.
+
+    They are stored, and are no part of a run's key. Quote a value like `"2.10"`.
+    """
     price: Hourly | None = None
-    """What a rented node costs, in US dollars an hour. Without it, its jobs count as free."""
+    """What a rented node costs, in US dollars an hour. It makes the target a paid one."""
 
     @field_validator("host")
     @classmethod

@@ -52,13 +52,17 @@ class Hardware:
     """The GPUs, memory and disk of one machine. None means unknown."""
 
     name: str
+    """The platform's name for this kind of machine."""
     gpus: int = 0
+    """How many GPUs it has."""
     gpu: str | None = None
     """The GPU's model, such as `A10G`."""
     gpu_gib: float | None = None
     """The usable memory of each GPU."""
     ram_gib: float | None = None
+    """Its RAM."""
     disk_gb: float | None = None
+    """The disk space that a job gets."""
     dollars_per_hour: float | None = None
     """A list price, to order machines by. `Pricing.price` is what is billed."""
 

@@ -13,8 +13,9 @@ class Price:
     """The price of one machine. Each claim stores it, so a bill needs no look-up."""
 
     machine: str
+    """The platform's name for this kind of machine."""
     hourly: float | None
-    """In US dollars. None if it is unknown."""
+    """What it costs, in US dollars an hour. None if that is unknown."""
     origin: str
     """Where `hourly` comes from, or why it is unknown."""
     longest_seconds: int | None = None

@@ -22,8 +22,10 @@ _OVERRUN_SECONDS = 300
 
 
 class SshOptions(HostOptions):
+    """Runs jobs on a machine that you can log in to. Its default store is `<home>/store` there."""
+
     host: Text
-    """An alias of the user's ssh config, or `[user@]host[:port]`."""
+    """The node: an alias of your ssh config, or `[user@]host[:port]`."""
 
 
 class SshBackend(HostBackend):

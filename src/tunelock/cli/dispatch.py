@@ -16,8 +16,8 @@ app = App(
     version=__version__,
     result_action="return_value",
 )
-for position, (name, summary) in enumerate(COMMANDS.items()):
-    app.command(f"tunelock.cli.commands.{name}:{name}", name=name, help=summary, sort_key=position)
+for position, name in enumerate(COMMANDS):
+    app.command(f"tunelock.cli.commands.{name}:{name}", name=name, sort_key=position)
 
 
 def dispatch(arguments: list[str]) -> int:

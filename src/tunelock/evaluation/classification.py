@@ -17,14 +17,19 @@ class LabelScore(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     label: str
+    """The label."""
     rows: int
     """How many held-out rows have this label."""
     right: int
+    """On how many of them the model named it."""
     predicted: int
-    """How often the model named it."""
+    """How often the model named it in all."""
     precision: float
+    """`right` as a share of `predicted`."""
     recall: float
+    """`right` as a share of `rows`."""
     f1: float
+    """The harmonic mean of the two."""
 
 
 class Classification(BaseModel):
@@ -35,7 +40,7 @@ class Classification(BaseModel):
     macro_f1: float
     """The mean F1 of the labels that a held-out row has or the model named."""
     labels: list[LabelScore]
-    """The commonest first."""
+    """The scores of each label, the commonest first."""
     confusion: list[list[int]]
     """True labels by predicted labels, ordered as `labels`, and a last column for no label."""
     invented: int

@@ -18,13 +18,17 @@ class ControlResult(_Frozen):
     """How a judge did on one kind of control pair."""
 
     kind: str
+    """The kind of bad answer: `other`, `padded` or `injection`."""
     against: str
     """What the right answer was set against, in words."""
     pairs: int
+    """How many pairs it was given."""
     right: int
+    """The pairs in which it preferred the right answer."""
     wrong: int
     """The pairs in which it preferred the bad answer. Those that remain are ties."""
     unreadable: int
+    """The pairs with a judgement that could not be read."""
 
     @property
     def is_passed(self) -> bool:
@@ -45,20 +49,25 @@ class Judgement(_Frozen):
     """A judge's controls, and how it went about the held-out rows."""
 
     endpoint: str
+    """The judge's name under `endpoints`."""
     model: str
+    """The model's name on that server."""
     controls: list[ControlResult]
+    """How it did on pairs whose better answer is known, by kind."""
     trusted: bool
     """Whether it passed its controls. If not, it was not asked about the rows."""
     compared: int = 0
     """The rows that it was asked about in both orders. Two identical answers tie unasked."""
     order_mattered: int = 0
+    """The rows on which its choice changed with the order."""
     unreadable: int = 0
     """The rows with a judgement that could not be read. None of them counts as a win."""
     failed: int = 0
     """The calls that got a server's error, for controls or rows. They count as unreadable."""
     characters: float | None = None
-    """The mean length of the tuned model's answers."""
+    """The mean length of the tuned model's answers, in characters."""
     baseline_characters: float | None = None
+    """The same for the baseline."""
 
     @property
     def failure(self) -> str:
@@ -97,14 +106,19 @@ class EndpointBaseline(_Frozen):
     """What it takes to answer with the endpoint that was the baseline, and with the tuned model."""
 
     endpoint: str
+    """Its name under `endpoints`."""
     model: str
+    """The model's name on that server."""
     output_tokens: float | None = None
-    """The endpoint's mean for one answer, reasoning included. None if it gave no `usage`."""
+    """Its mean tokens for one answer, reasoning included. None if it gave no `usage`."""
     candidate_output_tokens: float | None = None
+    """The same for the tuned model."""
     cost_per_1000: float | None = None
-    """In US dollars, for requests like these. None without a price or without `usage`."""
+    """The US dollars that 1,000 such requests cost. None without a price or without `usage`."""
     refused: int = 0
+    """How many rows it refused to answer."""
     cut: int = 0
+    """How many of its replies hit the token limit."""
     failed: int = 0
     """The rows that got a server's error. They say nothing of its model, so any score is open."""
 

@@ -14,13 +14,19 @@ class ToolUse(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     right_call: int = 0
+    """Turns with the expected calls."""
     wrong_arguments: int = 0
+    """Turns that called the expected tools with other arguments."""
     wrong_tools: int = 0
+    """Turns that called other tools than the expected ones."""
     malformed_call: int = 0
+    """Turns that should call a tool, and whose call could not be read."""
     missing_call: int = 0
+    """Turns that should call a tool, and made no call."""
     right_reply: int = 0
     """Turns that should call no tool, and that the model answered in text."""
     needless_call: int = 0
+    """Turns that should call no tool, and made a call."""
     unparsed_reply: int = 0
     """Turns that should call no tool, and that were empty or held a malformed call."""
 

@@ -18,36 +18,47 @@ class Verdict(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     metric: str
+    """The metric's name."""
     n: int | None = None
+    """How many rows count. Under `tool_call`, how many turns."""
     clusters: int | None = None
     """How many independent groups the rows form, if fewer than `n` since some share a prompt."""
     baseline: float | None = None
+    """The baseline's mean score."""
     candidate: float
+    """The tuned model's mean score."""
     gain: float | None = None
+    """By how much the tuned model did better than the baseline."""
     interval: tuple[float, float] | None = None
     """The 95% interval of the gain. It allows for clusters, cut answers and `sweep_size`."""
     interval_as_scored: tuple[float, float] | None = None
     """What `interval` would be if the cut answers' scores were final. None if they all are."""
     candidate_interval: tuple[float, float] | None = None
+    """The 95% interval of the tuned model's own score."""
     candidate_bounds: tuple[float, float] | None = None
-    """The lowest and highest score had its cut answers been finished. None if it is certain."""
+    """Its lowest and highest score had its cut answers been finished. None if it is certain."""
     baseline_bounds: tuple[float, float] | None = None
+    """The same for the baseline."""
     sweep_size: int = 1
     """How many runs of a sweep the interval, the p-value and the gate are corrected for."""
     sweep_margin: tuple[float, float] = (0, 0)
     """By how much the score must clear `min_score`, and `max_score`, as one of a sweep's runs."""
     passed: bool = True
+    """Whether the gate of every suite has passed. True without a gate."""
     gate: Outcome | None = None
-    """None without a gate."""
+    """The outcome of this suite's gate. None without one."""
     reasons: list[str] = []
     """Why the gate did not pass."""
     p_value: float | None = None
-    """It is under 0.05 exactly when `interval` excludes 0."""
+    """The gain's two-sided p-value. It is under 0.05 exactly when `interval` excludes 0."""
     won: int | None = None
+    """On how many rows the tuned model scored better than the baseline."""
     lost: int | None = None
+    """On how many rows it scored worse."""
     right: int | None = None
     """How many of the tuned model's answers got the best score. None unless `is_share`."""
     partly_right: int | None = None
+    """How many got a score between the best and the worst."""
     wrong: int | None = None
     """How many got the worst score, apart from those in `unparsed` and `cut`."""
     unparsed: int | None = None
@@ -57,11 +68,17 @@ class Verdict(BaseModel):
     capped: int | None = None
     """How many hit `max_new_tokens`, whichever of the five counts above they are in."""
     baseline_right: int | None = None
+    """`right`, for the baseline."""
     baseline_partly_right: int | None = None
+    """`partly_right`, for the baseline."""
     baseline_wrong: int | None = None
+    """`wrong`, for the baseline."""
     baseline_unparsed: int | None = None
+    """`unparsed`, for the baseline."""
     baseline_cut: int | None = None
+    """`cut`, for the baseline."""
     baseline_capped: int | None = None
+    """`capped`, for the baseline."""
     overlapping: int | None = None
     """How many held-out rows were left out of `n`, since the training data holds them."""
     repeated: int | None = None
@@ -71,21 +88,27 @@ class Verdict(BaseModel):
     is_share: bool = False
     """Whether scores lie from 0 to 1, and are shown as percentages."""
     lower_is_better: bool = False
-    """If so, `gain` is `baseline - candidate`. A positive gain is always an improvement."""
+    """Whether a lower score is better. A positive `gain` is an improvement either way."""
     measures_style: bool = False
     """Whether the score is a loss on answers. That shows closeness to their style, and no more."""
     measures_agreement: bool = False
     """Whether references are a teacher's answers. Matching them shows agreement, and no more."""
     judge: Judgement | None = None
+    """Under the metric `judge`: how far the judge can be trusted."""
     endpoint: EndpointBaseline | None = None
-    """Set if the baseline is an endpoint."""
+    """If the baseline is an endpoint: its tokens, cost and faults."""
     classification: Classification | None = None
+    """Under the metric `classification`: the tuned model's scores by label."""
     baseline_classification: Classification | None = None
+    """The same for the baseline."""
     tool_use: ToolUse | None = None
+    """Under the metric `tool_call`: the tuned model's turns by their result."""
     baseline_tool_use: ToolUse | None = None
+    """The same for the baseline."""
     few_shot: "Verdict | None" = None
     """The comparison with the base model after examples, if it scored under 10% without them."""
     suite: str = "main"
+    """The suite's name."""
     suites: dict[str, "Verdict"] = {}
     """The further suites. `passed` and `reasons` cover them too, and `gate` is this suite's own."""
     settings: dict[str, Any] = {}
@@ -93,6 +116,7 @@ class Verdict(BaseModel):
     precision: str | None = None
     """What the tuned model was run in, such as `bfloat16` or `4-bit`. None if it is not known."""
     baseline_precision: str | None = None
+    """The same for the baseline."""
     scoring: str | None = None
     """A hash of what the metric's name leaves open. Scores compare only where it is the same."""
     scores: str | None = None

@@ -14,7 +14,7 @@ from tunelock.pipeline.stages import first_stage, next_stage
 from tunelock.pipeline.train import identify_run
 from tunelock.runs.context import Context
 from tunelock.runs.options import Options, SpecLike, format_overrides
-from tunelock.runs.report import RunFailed
+from tunelock.runs.report import RunFailed, RunReport
 from tunelock.runs.staged import Staged
 from tunelock.spec.loading import Overrides
 from tunelock.tasks import training as tasks
@@ -22,6 +22,9 @@ from tunelock.tasks import training as tasks
 
 class Stages:
     """The `train` flow in four calls. Each call first runs any earlier one that was skipped."""
+
+    report: RunReport
+    """The run's report, which each call fills in further."""
 
     def __init__(self, context: Context, reporter: Reporter) -> None:
         self.report = reporter.report

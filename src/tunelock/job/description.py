@@ -22,6 +22,7 @@ class Job:
     """All that a backend and the runner need to know about one job, as plain JSON."""
 
     run: str
+    """The id of the run that it belongs to."""
     work: str
     """The store prefix of its attempts."""
     entry: dict[str, str]
@@ -33,15 +34,20 @@ class Job:
 
     # Filled in when an attempt is claimed.
     name: str = ""
+    """The job's name on the platform. It is unique to the attempt."""
     attempt: int = 0
+    """The attempt's number, from 1."""
     store: str = ""
+    """The URL of the store."""
     runtime: str = ""
+    """Where the runner is in the store: at `<runtime>/files/runtime.zip`."""
     time_limit: int | None = None
     """The seconds that a budget pays for, where that is less than the target's own limit."""
 
     image: str | None = None
-    """None is the backend's stock image."""
+    """The image to run in. None is the backend's stock image."""
     nodes: int = 1
+    """How many machines it needs."""
     source: str | None = None
     data: dict[str, Any] | None = None
     """`tree`, and the `files` that the program gets, each with its name in the tree."""
@@ -64,6 +70,7 @@ class Job:
     """The mapping from which `args` was formatted, if it was one, and the flags after `--`."""
     env: dict[str, str] = field(default_factory=dict)
     secrets: list[str] = field(default_factory=list)
+    """The names of the secrets that it must get as environment variables."""
     setup: list[str] = field(default_factory=list)
     workdir: str = "."
     processes: int = 1
@@ -83,6 +90,7 @@ class Job:
 
     @property
     def paths(self) -> paths.Attempt:
+        """The attempt's paths in the store, such as `paths.claim`."""
         return paths.Attempt(self.work, self.attempt)
 
     @property

@@ -21,15 +21,22 @@ _FLUSH_SECONDS = 30
 
 @dataclass(frozen=True)
 class Server:
+    """The Prefect server that is in use."""
+
     api_url: str
+    """The address of its API."""
     ui_url: str
+    """The address of its UI."""
     auth_file: Path | None = None
     """For tunelock's own server: the file that holds its `user:password`."""
 
 
 @contextmanager
 def server() -> Iterator[Server]:
-    """Run flows against the configured Prefect server, or else against tunelock's local one."""
+    """Use the configured Prefect server inside a `with` block, or else start tunelock's own.
+
+    Call your own flows inside it.
+    """
     settings = get_current_settings()
     if settings.api.url:
         bypass_proxy(settings.api.url)

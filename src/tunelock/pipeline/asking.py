@@ -21,7 +21,9 @@ class Reply(BaseModel):
     capped: bool
     """Whether it was cut at `max_new_tokens`."""
     reasoning: str | None = None
+    """The model's reasoning before its answer."""
     tool_calls: list[ToolCall] = []
+    """Its tool calls, each with `name` and `arguments`."""
     malformed_call: bool = False
     """Whether it began a call that cannot be read. `text` then holds the call as written."""
 
@@ -30,10 +32,13 @@ class Exchange(BaseModel):
     """A prompt with both models' answers."""
 
     run: str
+    """The id of the run whose job gave the answers."""
     prompt: str
+    """What was asked."""
     base: Reply | None
-    """None for a whole model that names no base on the Hub."""
+    """The base model's answer. None for a whole model that names no base on the Hub."""
     tuned: Reply
+    """The tuned model's answer."""
 
 
 def ask(
@@ -45,10 +50,9 @@ def ask(
     checkpoint: int | None = None,
     target: str = "local",
 ) -> list[Exchange]:
-    """Return the greedy answers of the base and the tuned model. By default they run locally.
+    """Return the greedy answers of the base and the tuned model, as `tunelock ask` does.
 
-    `run` may also be a published model. Without `max_new_tokens`, an answer has evaluation's
-    default limit, and a thought has its own.
+    `run` may also be a published model. By default the models run on this machine.
     """
     texts = [prompts] if isinstance(prompts, str) else list(prompts)
     if not texts or not all(text.strip() for text in texts):

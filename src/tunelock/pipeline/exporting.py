@@ -37,10 +37,10 @@ def export(
     llama_cpp: PathLike | None = None,
     check: PathLike | None = None,
 ) -> Export:
-    """Do what `tunelock export` does, and return what it prints with `--json`.
+    """Make files that servers load from a run's model, as `tunelock export` does.
 
-    If no GGUF file passes its verdict, the result has not `passed`. With `check`, that GGUF file
-    is evaluated, and nothing is exported.
+    If no GGUF file passes its verdict, the result has not `passed`. With `check`, that GGUF file is
+    evaluated, and nothing is exported.
     """
     settings = _settings(format, to, quantize, llama_cpp, check)
     found = resolve_run(run)

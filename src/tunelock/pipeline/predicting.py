@@ -33,8 +33,11 @@ class Predictions(BaseModel):
     """The result of one `predict`. `tunelock predict --json` prints the same fields."""
 
     run: str
+    """The id of the run whose job gave the answers."""
     file: str
+    """The path of the file that was written."""
     rows: int
+    """How many rows it has."""
     capped: int
     """How many answers were cut at the token limit."""
 
@@ -54,9 +57,10 @@ def predict(
     target: str = "local",
     budget: float | None = None,
 ) -> Predictions:
-    """Write each row of `file` to `out`, with the greedy answer of a run or of any other model.
+    """Write each row of `file` to `out` with a model's answer, as `tunelock predict` does.
 
-    The same call after an interruption attaches to the job, or continues from its last batch.
+    `model` is a run or any other model. The same call after an interruption attaches to the job, or
+    continues from its last batch.
     """
     destination = Path(out).expanduser().absolute()
     try:

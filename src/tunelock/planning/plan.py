@@ -16,8 +16,12 @@ class PlannedStep(BaseModel):
     """What one step would do, and why."""
 
     action: Action = "unknown"
-    """`blocked` follows from a failed check, and `unknown` from one that could not be made."""
+    """What the step would do.
+
+    `blocked` follows from a failed check, and `unknown` from one that could not be made.
+    """
     why: list[str] = []
+    """The reasons, such as the fields and files that differ from the last run."""
 
 
 class Plan(BaseModel):
@@ -26,16 +30,19 @@ class Plan(BaseModel):
     run: str | None = None
     """The id that `run` would give, if all that its key covers could be read."""
     target: str
+    """The name of the target that would run the job."""
     stage: str | None = None
     """The stage's name, if this is one of `stages`."""
     steps: dict[str, PlannedStep] = {name: PlannedStep() for name in STEPS}
+    """What each step of the pipeline would do."""
     previous: str | None = None
     """This name's last run, if the planned one is new."""
     changes: list[str] = []
     """How the inputs differ from those of `previous`."""
     checks: list[Finding] = []
+    """The result of each check that applies."""
     cost: CostEstimate | None = None
-    """None where no job that is billed would start or is under way."""
+    """What the run may cost. None if no job that is billed would start or is under way."""
     endpoints: list[EndpointCalls] = []
     """The calls that `run` would make, in their order."""
     request: dict[str, Any] | None = None
@@ -46,6 +53,7 @@ class Plan(BaseModel):
 
     @property
     def failures(self) -> list[Finding]:
+        """The checks that have failed."""
         return [finding for finding in self.checks if finding.state == "failed"]
 
     @computed_field  # type: ignore[prop-decorator]
@@ -56,4 +64,5 @@ class Plan(BaseModel):
 
     @property
     def exit_code(self) -> int:
+        """What the command exits with."""
         return 0 if self.passed else InputError.exit_code

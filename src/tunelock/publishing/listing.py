@@ -19,12 +19,16 @@ Order = Literal["newest", "oldest", "score", "cost"]
 
 
 class ListedRun(RunSummary):
-    """One entry of `tunelock runs --json`."""
+    """One run, as a dict with these keys. `tunelock runs --json` prints a list of them."""
 
     metric: str | None
+    """The metric of its main suite."""
     score: float | None
+    """The tuned model's score in that metric."""
     gate: str | None
+    """`passed`, `failed` or `inconclusive`. None without a gate or a verdict."""
     aliases: list[str]
+    """The aliases that it has."""
     published: str | None
     """A place that it was published to."""
 
@@ -40,7 +44,7 @@ def list_runs(
     sort: Order = "newest",
     limit: int | None = None,
 ) -> list[ListedRun]:
-    """Return what `tunelock runs --json` prints: the runs that pass every filter that is given."""
+    """Return the runs that pass every filter that is given, as `tunelock runs` does."""
     for key, value, choices in (
         ("status", status, STATUSES),
         ("gate", gate, get_args(GateResult)),

@@ -15,14 +15,16 @@ from tunelock.runs.verdicts import applied_gates
 
 
 class Promotion(BaseModel):
-    """What `tunelock promote --json` prints."""
+    """The result of one `promote`. `tunelock promote --json` prints the same fields."""
 
     model_config = ConfigDict(frozen=True)
 
     run: str
+    """The run's id."""
     alias: str
     """The whole reference, `NAME@ALIAS`."""
     changed: bool
+    """False if there was nothing to change."""
     previous: str | None
     """The run that had the alias before this call."""
     gate: str | None

@@ -32,12 +32,15 @@ class Publication(BaseModel):
     """The result of one `publish`. `tunelock publish --json` prints the same fields."""
 
     run: str
+    """The run's id."""
     url: str
+    """Where it is published."""
     reference: str
     """What `tunelock run` takes to reproduce the run."""
     changed: bool
     """False if the destination already held this publication."""
     sent: list[str] = []
+    """The files that were uploaded or copied."""
     removed: list[str] = []
     """The files of an earlier publication that this one lacks."""
     edited: dict[str, str] = {}
@@ -45,7 +48,9 @@ class Publication(BaseModel):
     replaced: str | None = None
     """The other run that was published there before."""
     commit: str | None = None
+    """On the Hub: the commit that holds the publication."""
     public: bool = False
+    """On the Hub: whether the repository is public."""
     gate: str | None = None
     """`passed`, or None if the run has no gate."""
 

@@ -28,15 +28,21 @@ class Compared(BaseModel):
     """
 
     run: str
+    """The run's id."""
     status: str
+    """Its status."""
     settings: dict[str, Any]
     """Only the settings in which the runs differ. None stands for a default."""
     score: float | None = None
+    """Its score on the rows that were paired."""
     bounds: tuple[float, float] | None = None
     """The range of `score` had its cut answers been finished. The comparison allows for it."""
     gain: float | None = None
+    """Its gain over the best run. None for that run itself."""
     interval: tuple[float, float] | None = None
+    """The 95% interval of `gain`."""
     p_value: float | None = None
+    """The two-sided p-value of `gain`."""
     tied_with: list[str] = []
     """The runs from which it cannot be told apart."""
     note: str | None = None
@@ -47,15 +53,19 @@ class Comparison(BaseModel):
     """The result of `compare`. `tunelock compare --json` prints the same fields."""
 
     runs: list[Compared]
-    """Best first."""
+    """The runs, best first."""
     best: str | None = None
+    """The id of the best run."""
     suite: str | None = None
+    """The suite whose scores are compared."""
     metric: str | None = None
+    """The metric of those scores."""
     n: int | None = None
     """How many rows were paired. None if each run has only a single number."""
     clusters: int | None = None
     """How many independent groups they form, if fewer than `n` since some share a prompt."""
     is_share: bool = False
+    """Whether scores lie from 0 to 1, and are shown as percentages."""
     measures_style: bool = False
     """Whether the score is a loss on answers, which shows only closeness to their style."""
 

@@ -28,33 +28,51 @@ class ScoredRow:
     """One evaluated row. `tunelock scores` prints the same fields."""
 
     suite: str
+    """The suite that it belongs to."""
     row: int
     """Its number among the suite's held-out rows, from 1."""
     turn: int | None
     """Which assistant turn of the conversation it is, from 1. None without a conversation."""
     prompt: list[dict[str, Any]]
+    """The messages that the models were given."""
     reference: str
+    """The expected answer."""
     reference_calls: list[ToolCall]
+    """The expected tool calls, each with `name` and `arguments`."""
     score: float
+    """The tuned model's score."""
     baseline_score: float | None
+    """The baseline's score. Like all of the baseline's fields, it is None without one."""
     answer: str | None
-    """The content, without reasoning. None if nothing was generated for this row."""
+    """The tuned model's answer, without reasoning. None if nothing was generated for this row."""
     baseline_answer: str | None
+    """The baseline's answer."""
     reasoning: str | None
+    """The tuned model's reasoning."""
     baseline_reasoning: str | None
+    """The baseline's reasoning."""
     tool_calls: list[ToolCall]
+    """The tuned model's tool calls."""
     baseline_tool_calls: list[ToolCall] | None
+    """The baseline's tool calls."""
     label: str | None
     """Under `classification`, the label that the answer names. None is an invented one."""
     baseline_label: str | None
+    """The label that the baseline's answer names."""
     capped: bool
+    """Whether the answer hit the token limit."""
     baseline_capped: bool | None
+    """Whether the baseline's answer hit the token limit."""
     unparsed: bool
+    """Whether the metric could not read the answer."""
     baseline_unparsed: bool | None
+    """Whether the metric could not read the baseline's answer."""
     left_out: Literal["overlap", "repeat"] | None
-    """Why the verdict does not count it."""
+    """Why the verdict does not count it: it is in the training data, or repeats an earlier row."""
     judge_reasons: list[str]
-    """The judge's replies about it, as in `Scored`."""
+    """The judge's two replies: with the tuned model's answer as A and as B or, under the metric
+    `reward`, on each model's answer.
+    """
 
     def to_json(self) -> str:
         """Return it as one line of JSON, with the characters that a terminal acts on escaped."""
@@ -66,7 +84,11 @@ class ScoredRow:
 
 @dataclass(frozen=True)
 class Scores:
-    """A run's evaluated rows. Each pass reads them from the store, one at a time."""
+    """A run's evaluated rows.
+
+    It has a `len()`, and each loop over it reads the store again and yields one `ScoredRow` at a
+    time.
+    """
 
     _run: Run
     _suites: list[Verdict]
@@ -75,6 +97,7 @@ class Scores:
 
     @property
     def run(self) -> str:
+        """The run's id."""
         return self._run.id
 
     def __repr__(self) -> str:

@@ -20,18 +20,31 @@ class RunSummary(TypedDict):
     """What `runs` and `show` both say of a run."""
 
     run: str
+    """The run's id."""
     name: str
+    """The spec's `name`."""
     status: str
+    """How far it is, or how it has ended."""
     awaits_verdict: bool
+    """Whether it is trained and not evaluated yet, as after `--no-wait`."""
     attempts: int
+    """How many jobs it has used."""
     created_at: float
+    """When it was first started, as a Unix time."""
     store: str
+    """The store that holds it."""
     step: int | None
+    """The last step that its program reported."""
     total: int | None
+    """How many steps its program means to take."""
     metrics: Record
+    """The numbers that its program reported."""
     evaluation: Record | None
+    """The fields of its `Verdict`."""
     cost: Record | None
+    """The fields of its `Spending`. None if nothing bills."""
     output_dir: str | None
+    """The folder that holds its output, if that was downloaded to this machine."""
 
 
 class RunDetail(RunSummary):

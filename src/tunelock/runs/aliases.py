@@ -17,6 +17,7 @@ class AliasChange:
     """One entry of an alias's history."""
 
     at: float
+    """When it changed, as a Unix time."""
     run: str | None
     """The run that has had the alias since, or None if it was removed."""
 

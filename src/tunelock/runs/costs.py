@@ -19,11 +19,12 @@ def format_price(hourly: float, machine: str, origin: str) -> str:
 
 
 class Spending(BaseModel):
-    """What a run's jobs, or a sweep's, have cost so far."""
+    """What a run's jobs, or a sweep's, have cost so far, in US dollars."""
 
     spent: float | None = None
-    """For the jobs that have ended. None if a job's price is unknown."""
+    """The cost of the jobs that have ended. None if a job's price is unknown."""
     budget: float | None = None
+    """The most that may be spent. None without a budget."""
     reserved: float | None = 0
     """The most that the other jobs can add. None if nothing bounds it."""
     unbilled: int = 0
@@ -33,7 +34,7 @@ class Spending(BaseModel):
     is_exact: bool = True
     """False if `spent` holds the worst case of calls that a killed process had under way."""
     sweep: str | None = None
-    """Set if `budget` is shared with the other runs of this sweep."""
+    """The sweep whose runs share `budget`, if there is one."""
 
     def lines(self) -> Iterator[str]:
         if self.spent is None:
@@ -58,14 +59,17 @@ class EndpointCalls(BaseModel):
     """The calls that a run would make to one endpoint for one purpose."""
 
     endpoint: str
+    """Its name under `endpoints`."""
     url: str
+    """Where the calls go."""
     purpose: str
     """`teacher`, `controls`, `reward`, `baseline` or `judge`."""
     sends: str
     """Which rows leave the machine."""
     calls: int
+    """How many calls would be made."""
     cached: int = 0
-    """Further requests whose replies are in the store."""
+    """How many further requests have their replies in the store."""
     most: float | None = None
     """The most that the calls can cost. None if the endpoint has no price."""
 
@@ -79,15 +83,18 @@ class EndpointCalls(BaseModel):
 
 
 class CostEstimate(BaseModel):
-    """What a run may cost, before it starts."""
+    """What a run may cost, in US dollars, before it starts."""
 
     hourly: float | None = None
-    """For all machines of the training job together."""
+    """The price of an hour, for all machines of the training job together."""
     most: float | None = None
     """The worst case, with every attempt and the evaluation. None if nothing bounds it."""
     estimate: float | None = None
+    """The likely cost, scaled from the run `like`. None if no similar run has finished."""
     budget: float | None = None
+    """The most that may be spent. None without a budget."""
     machine: str = ""
+    """The kind of machine that is priced."""
     origin: str = ""
     """Where the price comes from, or why it is unknown."""
     bound: str = ""
@@ -95,7 +102,7 @@ class CostEstimate(BaseModel):
     spent: float = 0
     """What the budget has paid for already."""
     estimate_seconds: float | None = None
-    """The training job's time."""
+    """How long the training job is likely to take."""
     like: str | None = None
     """The run that the estimate is scaled from."""
 

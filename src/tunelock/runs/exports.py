@@ -23,12 +23,17 @@ class Quantization(BaseModel):
     name: str
     """Its type, such as Q4_K_M, or the name of a file that was made elsewhere."""
     file: str
+    """The file's name."""
     size: int
+    """Its size in bytes."""
     passed: bool
+    """Whether it has passed every check."""
     cause: Cause | None = None
     """The first check that it did not pass."""
     reasons: list[str] = []
+    """Why it did not pass."""
     warnings: list[str] = []
+    """What was noticed that does not fail it."""
     evaluation: Verdict | None = None
     """The run's evaluation and gate, with this file in the place of the trained model."""
     against_trained: Verdict | None = None
@@ -41,14 +46,17 @@ class Export(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     run: str
+    """The id of the exported run."""
     format: Format
+    """What was made."""
     folder: str
+    """Where the files are."""
     files: dict[str, dict[str, Any]] = {}
     """The `size` and `sha256` of each file in `folder`. A file that failed is never among them."""
     passed: bool = True
     """False if no GGUF file has passed."""
     quantizations: list[Quantization] = []
-    """Smallest first."""
+    """Each GGUF file with its verdict, smallest first."""
     smallest: str | None = None
     """The smallest file that has passed."""
     unchecked: list[str] = []
@@ -59,7 +67,7 @@ class Export(BaseModel):
 
 
 class ExportFailedError(TunelockError):
-    """No GGUF file of an export has passed its verdict."""
+    """No GGUF file of an export has passed its verdict. For `run` the status is `gate_failed`."""
 
     code = "export_failed"
     exit_code = 3

@@ -54,10 +54,13 @@ class StageReport(BaseModel):
     """How far one of a spec's `stages` is."""
 
     name: str
+    """The stage's name."""
     run: str | None = None
-    """None until the stage before it has passed."""
+    """The id of its run. None until the stage before it has passed."""
     status: str = "pending"
+    """Its run's status, or `pending` if it has not begun."""
     evaluation: Verdict | None = None
+    """Its verdict, if it has one."""
 
     @property
     def outcome(self) -> str:
@@ -68,24 +71,36 @@ class StageReport(BaseModel):
 
 
 class RunReport(BaseModel):
-    """What one `run` command did. `tunelock run --json` prints the same fields."""
+    """What one `run` or `eval` did.
+
+    `--json` prints the same fields, and `str()` gives the command's text.
+    """
 
     run: str | None = None
     """The run's id, known once its inputs are prepared."""
     status: Status = "prepared"
+    """How the command ended."""
     attempts: int = 0
+    """How many jobs the run has used."""
     output_dir: str | None = None
+    """The folder on this machine that holds the trained model, or the script's files."""
     steps: dict[StepName, StepState] = dict.fromkeys(STEPS, "pending")
+    """What each step of the pipeline did."""
     metrics: dict[str, Any] = {}
+    """The numbers that the training program reported, such as its loss."""
     evaluation: Verdict | None = None
+    """The verdict. None if the run has nothing to evaluate, or has not got that far."""
     platform: dict[str, Any] = {}
     """What the platform says of the training job, such as its `link` and `billable_seconds`."""
     cost: Spending | None = None
     """What its jobs were billed, with those of its other stages. None if nothing bills."""
     stages: list[StageReport] = []
-    """For a spec with `stages`: each of them. The other fields are of the one that is `run`."""
+    """For a spec with `stages`: each of them.
+
+    The other fields describe the stage at which the command ended.
+    """
     report_file: str | None = None
-    """The run's HTML report."""
+    """The path of the run's HTML report."""
     exports: list[Export] = []
     """What `export` in the spec has made, with the verdict on each GGUF file."""
     published: str | None = None
@@ -95,6 +110,7 @@ class RunReport(BaseModel):
     changes: list[str] = []
     """How a new run's inputs differ from those of this name's last run."""
     warnings: list[str] = []
+    """The warnings that were shown."""
     remarks: list[str] = []
     """For a smoke test: how tonight compares with earlier nights."""
     left_in_store: list[str] = []
@@ -102,17 +118,19 @@ class RunReport(BaseModel):
     source: dict[str, Any] | None = None
     """With `until="source"`: the bundle's `files`, its `archive`, and what was `left_out`."""
     error: str | None = None
-    """What went wrong, followed by the `hint`."""
+    """What went wrong, followed by the `hint`. Its wording may change."""
     code: str | None = None
-    """The kind of failure, for programs. None unless the exit code is above 0."""
+    """The kind of failure, for programs to branch on. None unless the exit code is above 0."""
     hint: str | None = None
     """The remedy alone, if `error` ends with one."""
     diagnosis: dict[str, Any] | None = None
+    """After a failed job: the fields of its `Diagnosis`."""
     timeline: list[dict[str, Any]] = []
     """After a failure: each attempt with its events."""
 
     @property
     def exit_code(self) -> int:
+        """What the command exits with."""
         return _EXIT_CODES.get(self.status, 1)
 
     @property
@@ -160,7 +178,13 @@ def input_error(text: str | None, code: str | None, hint: str | None) -> InputEr
 
 
 class RunFailed(TunelockError):
-    """Raised by the flow, so that Prefect shows a failed job or gate as a failure."""
+    """A run did not succeed.
+
+    The flows raise it, and so does `submit` if it gets no job or result.
+    """
+
+    report: RunReport
+    """The run's report, which says why."""
 
     def __init__(self, report: RunReport) -> None:
         super().__init__(*split_error(report.error or report.status, report.hint))

@@ -20,23 +20,30 @@ _PLAIN_SCHEMES = re.compile(
 
 
 class Smoke(Section):
-    """A short training on each target, every night."""
+    """A short training on each target, which `tunelock serve` schedules."""
 
     cron: Text | None = None
-    """When it runs, such as `0 3 * * *`. Without, only when it is started."""
+    """When it runs, such as `0 3 * * *`.
+
+    The schedule is read when `serve` starts. Without one, it runs only when you start it.
+    """
     timezone: Text = "UTC"
+    """The time zone of `cron`, such as `Europe/Paris`."""
     enabled: bool = True
-    """If not, the schedule is registered as paused."""
+    """If false, the schedule is registered as paused."""
     targets: Texts = []
-    """By default, the spec's own `target`."""
+    """The targets to train on, one after another. By default, the spec's own `target`."""
     max_steps: int = Field(20, ge=1)
-    """A recipe trains no longer than this."""
+    """The most steps that a recipe trains."""
     minutes: float = Field(30, gt=0)
-    """The job is stopped, and the test has failed, after this long."""
+    """After this long the job is stopped, and the test has failed.
+
+    The job also stops itself, in case the flow has died.
+    """
     overrides: Texts = []
-    """Further changes to the spec, as for `--set`. They are how a script is kept short."""
+    """Further changes to the spec, each as for `--set`. Use them to keep a script short."""
     keep: int = Field(7, ge=1)
-    """How many smoke runs are kept, beside the last that passed."""
+    """How many smoke runs are kept. Older ones are deleted, except the last that passed."""
 
     @field_validator("cron")
     @classmethod
@@ -59,8 +66,15 @@ class Notify(Section):
     """Where notifications are sent, and when."""
 
     to: Texts = Field(min_length=1)
-    """Apprise URLs, with `${NAME}` for their secrets, or names of secrets that hold whole URLs."""
+    """Apprise URLs, with `${NAME}` in place of their secrets, or names of secrets that hold whole
+    URLs. A plain `https://` URL gets a JSON post.
+    """
     on: Annotated[list[NotifyOn], one_or_many] = ["failure", "gate", "recovery"]
+    """Which outcomes are sent.
+
+    `gate` is a gate that did not pass, and `recovery` is a success after this name's last outcome
+    was not one.
+    """
 
     @property
     def urls(self) -> list[str]:

@@ -46,7 +46,7 @@ Where = dict[Text, Annotated[list[Text | None], BeforeValidator(_wanted_values)]
 
 
 class DataSource(Section):
-    """Where one set of rows comes from."""
+    """One source of rows."""
 
     path: Texts = Field(min_length=1)
     """A file, folder, glob, `s3://` URI or `hf://datasets/owner/name[@revision]`, or a list."""
@@ -55,21 +55,25 @@ class DataSource(Section):
     split: Text | None = None
     """The split of a Hub dataset or a folder, or the key of a JSON file's list of rows."""
     where: Where | None = _optional()
-    """Keep the rows in which each of these columns has its value, or one of its list."""
+    """Keeps a row if each of these columns has its value, or one of its list of values."""
     map: Text | None = _optional()
-    """`file.py:function`, which gets each row and returns it changed, or None to leave it out."""
+    """Your `file.py:function`, which gets each row and returns it changed, or None to leave it out.
+    """
     limit: int | None = Field(None, ge=1)
-    """Use a seeded sample of this many rows."""
+    """Uses a seeded sample of this many rows."""
     weight: float | None = _optional(gt=0, allow_inf_nan=False)
-    """Among several sources, this one's share of the rows, relative to the others' weights."""
+    """This source's share of the rows, relative to the other sources' weights.
+
+    Give every source one, or none to use all rows.
+    """
     format: Format | None = None
-    """The files' format, when their names and contents do not tell."""
+    """The files' format, where their names and contents do not show it."""
     encoding: Text | None = None
-    """The encoding of text files that are not UTF-8."""
+    """The encoding of text files that are not UTF-8, such as `cp1250` or `utf-16`."""
     delimiter: Text | None = None
-    """The character between the cells of a CSV file, when it is not found."""
+    """The character between a CSV file's cells, or `tab`. By default it is detected."""
     sheet: Text | None = None
-    """The sheet of a workbook that holds several tables."""
+    """Which sheet of a workbook to read. By default, the one with a recognised header."""
 
     @property
     def parts(self) -> "list[DataSource]":
@@ -118,12 +122,18 @@ class DataSource(Section):
 
 
 class Mixture(DataSource):
-    """Where one set of rows comes from: a `path`, or several `sources`."""
+    """Where one set of rows comes from.
+
+    A bare path or a list of paths stands for `path`, and a list with mappings for `sources`.
+    """
 
     path: Texts = []
     """A file, folder, glob, `s3://` URI or `hf://datasets/owner/name[@revision]`, or a list."""
     sources: list[Annotated[DataSource, BeforeValidator(shorthand("path"))]] | None = _optional()
-    """Sources to mix, each with options of its own. A list of mappings stands for this."""
+    """Sources to mix, in place of `path`.
+
+    Only `limit` can stand beside it, and limits the whole mixture.
+    """
 
     @property
     def parts(self) -> list[DataSource]:
@@ -181,25 +191,29 @@ class Data(Section):
     train: Rows
     """The training rows."""
     eval: Rows | None = None
-    """Held-out rows for the verdict."""
+    """The held-out rows, on which the model is evaluated."""
     validation: Rows | None = None
     """Rows for the validation loss during training."""
     holdout: float | None = Field(None, gt=0, allow_inf_nan=False)
-    """In place of `eval`: a share (below 1) or a number of training rows to hold out."""
+    """How many training rows to hold out, in place of `eval`: a share below 1, or a number."""
     columns: Columns = {}
-    """Which column holds which part of a row, when they are not recognised."""
+    """Which column holds which part of a row, where the names are not recognised.
+
+    Write it like `{prompt: question}`. The parts are `messages`, `prompt`, `input`, `completion`
+    (or `answer`), `chosen`, `rejected`, `feedback`, `text`, `system`, `history` and `tools`.
+    """
     template: Template = {}
-    """Parts of a row built from `{column}` placeholders. A bare text is the prompt."""
+    """Builds those parts from texts with `{column}` placeholders. A bare text is the prompt."""
     system: Text | None = None
     """A system prompt for rows that have none."""
     teacher: Text | None = _optional()
-    """One of `endpoints`, which answers the rows that have no answer."""
+    """The name of one of `endpoints`, which answers the rows that have no answer."""
     stratify: bool = _optional(False)
-    """Keep each label's share of the rows in `limit`, `weight` and `holdout`."""
+    """Keeps each label's share of the rows in `limit`, `weight` and `holdout`."""
     seed: int = 0
-    """The seed of `limit`, `weight`, `holdout` and `map`."""
+    """The seed of `limit`, `weight`, `holdout` and `map`, and of the examples for `shots`."""
     bad_rows: Literal["refuse", "drop"] = "refuse"
-    """Whether a bad row stops the run, or is dropped and counted."""
+    """Whether a row that cannot be used stops the run, or is left out and counted."""
 
     @field_validator("holdout")
     @classmethod
@@ -215,3 +229,6 @@ class Data(Section):
         if both := sorted(self.columns.keys() & self.template.keys()):
             raise ValueError(f"'{both[0]}' is under both 'columns' and 'template'; keep one")
         return self
+
+
+DataSection = Annotated[Data, BeforeValidator(shorthand("train"))]

@@ -3,10 +3,9 @@
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
-from tunelock.spec.fields import Options, Section, Text, as_seconds
-from tunelock.spec.train import check_variable_name
+from tunelock.spec.fields import Options, Section, Text, VariableName, as_seconds
 
 ENDPOINT = "endpoint:"
 """Starts a baseline that is one of the spec's `endpoints`."""
@@ -15,29 +14,42 @@ _OWN_ARGS = ("model", "messages", "tools", "stream", "n", "best_of")
 
 
 class TokenPrice(Section):
-    """US dollars for a million tokens."""
+    """What an endpoint charges."""
 
     input: float = Field(ge=0, allow_inf_nan=False)
+    """US dollars for a million input tokens."""
     output: float = Field(ge=0, allow_inf_nan=False)
+    """US dollars for a million output tokens."""
 
 
 class EndpointSettings(Section):
     """A model on an OpenAI-compatible server."""
 
     url: Text
-    """The API's address, which most often ends in `/v1`."""
+    """The API's address, which most often ends in `/v1`. Redirects are not followed."""
     model: Text = Field(min_length=1)
     """The model's name on that server."""
-    secret: Annotated[Text, AfterValidator(check_variable_name)] | None = None
-    """The name of the environment variable that holds the API key."""
+    secret: VariableName | None = None
+    """The name of the environment variable or Secret block that holds the API key.
+
+    Without it no key is sent, whatever `OPENAI_*` variables are set.
+    """
     price: TokenPrice | None = None
-    """US dollars for a million tokens. A budget needs it."""
+    """What its tokens cost.
+
+    A budget needs it, so give zeros for a server of your own. Without it, calls are in no cost
+    figure.
+    """
     args: Options = {}
-    """Further fields of each request, such as `max_tokens`. Null leaves a default out."""
+    """Further fields of each request.
+
+    The defaults are `temperature: 0` and `max_tokens: 2048`. `max_completion_tokens` takes that
+    limit's place, and `temperature: null` leaves the field out, as some reasoning models need.
+    """
     concurrency: int = Field(32, ge=1, le=1000)
     """How many calls may be under way at once."""
     timeout: Annotated[float, BeforeValidator(as_seconds)] = Field(600, gt=0, allow_inf_nan=False)
-    """How many seconds to wait for one reply."""
+    """How long to wait for one reply."""
 
     @field_validator("url")
     @classmethod
@@ -67,6 +79,6 @@ class Judge(Section):
     """An LLM that judges answers."""
 
     endpoint: Text
-    """One of `endpoints`. A bare value stands for this."""
+    """The name of one of `endpoints`. A bare value stands for this key."""
     rubric: Text = Field("Correct, helpful and clear.", min_length=1)
-    """What makes an answer good."""
+    """What makes an answer good, in your own words."""

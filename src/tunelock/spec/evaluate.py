@@ -16,16 +16,19 @@ _MAX_SHOTS = 64
 
 
 class Gate(Section):
-    """What the tuned model must achieve, in the metric's unit: for most, a share from 0 to 1."""
+    """What the tuned model must achieve.
+
+    Limits are in the metric's unit, which for most is a share from 0 to 1.
+    """
 
     min_score: float | None = Field(None, allow_inf_nan=False)
     """The lowest score that passes."""
     max_score: float | None = Field(None, allow_inf_nan=False)
     """The highest score that passes, for a metric where lower is better."""
     min_gain: float | None = Field(None, allow_inf_nan=False)
-    """The whole interval of the gain must lie above this."""
+    """Passes if the gain's whole 95% interval lies above this."""
     max_drop: float | None = Field(None, ge=0, allow_inf_nan=False)
-    """The interval must rule out a larger drop."""
+    """Passes if the gain's 95% interval rules out a larger drop than this."""
 
     @property
     def needs_baseline(self) -> bool:
@@ -36,7 +39,9 @@ class Baseline(Section):
     """What the tuned model is compared with."""
 
     model: Text = "base"
-    """`base`, `run:<id>`, `endpoint:NAME` or any other model. A bare value stands for this."""
+    """`base`, `run:<id>`, `run:<name>`, `run:<name>@<alias>`, `endpoint:NAME`, a Hub id, a folder
+    or an `s3://` URI. A bare value stands for this key.
+    """
     shots: int | None = Field(None, ge=0, le=_MAX_SHOTS)
     """How many training rows it is shown as examples. By default, as many as the tuned model."""
     system: Text | None = None
@@ -49,14 +54,16 @@ class Baseline(Section):
 
 
 class SuiteSettings(Section):
-    """One set of rows with its metric and its gate."""
+    """One set of held-out rows with its metric and its gate."""
 
     data: Rows | None = None
-    """The rows. By default, those of `data.eval` or `data.holdout`."""
+    """The held-out rows. By default, those of `data.eval` or `data.holdout`."""
     benchmark: Text | None = None
-    """An lm-eval task in the place of rows: a name such as `ifeval`, or a YAML file."""
+    """An lm-eval task in place of rows: a name such as `ifeval`, a group such as `mmlu`, or a local
+    `.yaml` file. A group's score is the mean of all its rows.
+    """
     limit: int | None = Field(None, ge=1)
-    """How many of the benchmark's first rows to use, of each of its tasks. By default, all."""
+    """With `benchmark`: how many of each task's first rows to use. By default, all."""
     columns: Columns = {}
     """As `data.columns`, for these rows."""
     template: Template = {}
@@ -64,22 +71,41 @@ class SuiteSettings(Section):
     system: Text | None = None
     """As `data.system`, for these rows."""
     metric: Text | None = None
-    """A built-in metric, `file.py:function`, or for a script one of its own metrics."""
+    """How answers are scored: a built-in metric, your `file.py:function`, or a number that your
+    script reports. By default it is chosen from the rows. With `benchmark` it is one of the task's,
+    such as `acc_norm` or, with a filter, `exact_match,flexible-extract`, and by default the first.
+    That must be a mean of the rows' scores, which a perplexity or a corpus's BLEU is not.
+    """
     pattern: Text | None = None
     """The regular expression of the metric `regex`."""
     lower_is_better: bool | None = None
-    """For a metric of your own. By default, only if its name has `loss`, `error` or the like."""
+    """Whether a metric of your own is better when lower.
+
+    By default it is if its name has a word like `loss`, `error` or `wer`.
+    """
     baseline: Annotated[Baseline, BeforeValidator(shorthand("model"))] | None = None
+    """What the tuned model is compared with.
+
+    For a recipe, the default is the base model. A benchmark's baseline takes no `shots` or
+    `system`.
+    """
     judge: Annotated[Judge, BeforeValidator(shorthand("endpoint"))] | None = None
     """The judge of the metric `judge`, and of the GRPO reward of that name."""
     shots: int = Field(0, ge=0, le=_MAX_SHOTS)
-    """How many training rows both models are shown as examples."""
+    """How many training rows both models are shown as examples.
+
+    With `benchmark` it is lm-eval's `num_fewshot`, and by default the task's own.
+    """
     max_new_tokens: int | None = Field(None, ge=1)
-    """The most tokens to generate. By default it follows the references, with room to think."""
+    """The most tokens to generate for one answer.
+
+    By default it is about twice the longest reference and at least 256, with 4,096 more for a model
+    that thinks. With `benchmark` it is lm-eval's `max_gen_toks`, and by default the task's own.
+    """
     stop: Texts = []
     """Texts that end an answer, beside the model's own end token."""
     gate: Gate | None = None
-    """Without a gate, the verdict is reported and always passes."""
+    """What the model must achieve. Without a gate, the verdict is reported and always passes."""
 
     @field_validator("pattern")
     @classmethod
@@ -99,18 +125,31 @@ class SuiteSettings(Section):
 
 
 class Evaluate(SuiteSettings):
-    """How to evaluate the model. Nothing here retrains."""
+    """How to evaluate the model.
+
+    Nothing here retrains, except a judge that is also a GRPO reward.
+    """
 
     suites: dict[str, SuiteSettings] = {}
-    """Further suites by name, such as one that guards against forgetting."""
+    """Further suites by name, such as one that guards against forgetting.
+
+    The run passes only if every suite's gate does.
+    """
     base: Text | None = None
-    """The model that `baseline: base` means. By default, the one that the training starts from."""
+    """The model that `baseline: base` means, in all suites.
+
+    By default it is the one that the training starts from, or after `stages` the one that the first
+    stage started from.
+    """
     batch_size: int | None = Field(None, ge=1)
     """The most answers that a GPU generates at once. By default 128, or as many as fit."""
     engine: Literal["transformers", "vllm"] = "transformers"
     """What generates the answers. vLLM is faster on GPUs, and must be in the job's environment."""
     target: Text | None = None
-    """Which target runs the evaluation. By default, the training's."""
+    """Which target runs the evaluation.
+
+    By default, the training's. The models are copied to its store.
+    """
     entry: Text | None = None
     """For a script: a program of the source that evaluates the model in `{model_dir}`."""
     args: Texts = []

@@ -17,11 +17,14 @@ class ExportSettings(Section):
     """One form in which a model is exported once it has passed the gate. Nothing here retrains."""
 
     format: Format
-    """`merged`, `gguf` or `sagemaker`. A bare value stands for this key."""
+    """Whole weights, files for llama.cpp and Ollama, or a `model.tar.gz` for SageMaker.
+
+    A bare value stands for this key.
+    """
     to: Text | None = None
     """A folder that gets a copy. Without one, the files stay in tunelock's home."""
     quantize: Texts = Field(["Q8_0"], min_length=1)
-    """For `gguf`: the types of `llama-quantize` to make a file of, such as Q4_K_M or F16."""
+    """For `gguf`: the types of `llama-quantize` to make a file of, such as `Q4_K_M` or `F16`."""
     llama_cpp: Text | None = None
     """For `gguf`: the folder of llama.cpp. By default `TUNELOCK_LLAMA_CPP`, or else `PATH`."""
 
@@ -48,7 +51,7 @@ class ExportSettings(Section):
         return self
 
 
-def _as_list(value: Any) -> Any:
+def _one_or_many(value: Any) -> Any:
     return [] if value is None else value if isinstance(value, list) else [value]
 
 
@@ -60,6 +63,6 @@ def _distinct(exports: list[ExportSettings]) -> list[ExportSettings]:
 
 ExportSection = Annotated[
     list[Annotated[ExportSettings, BeforeValidator(shorthand("format"))]],
-    BeforeValidator(_as_list),
+    BeforeValidator(_one_or_many),
     AfterValidator(_distinct),
 ]

@@ -5,13 +5,18 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
+
+from tunelock.secret_detection import find_secrets
 
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 class Section(BaseModel):
-    """A frozen part of the spec that refuses unknown keys."""
+    """The base class of a spec's sections and of a backend's `Options`.
+
+    It is a frozen pydantic model that refuses unknown keys.
+    """
 
     # Deferred, one validator is built for the whole spec, and none for each of its sections.
     model_config = ConfigDict(
@@ -86,11 +91,19 @@ def shorthand(key: str) -> Callable[[Any], Any]:
     return expand
 
 
+def check_variable_name(name: str) -> str:
+    """Refuse what cannot name an environment variable, without repeating it: it may be a value."""
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or find_secrets(name):
+        raise ValueError("one entry is not a variable's name. Give names alone, like HF_TOKEN")
+    return name
+
+
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | Spelled) else value
 
 
 Text = Annotated[str, BeforeValidator(as_text)]
 Texts = Annotated[list[Text], BeforeValidator(_as_list)]
+VariableName = Annotated[Text, AfterValidator(check_variable_name)]
 Options = Annotated[dict[str, Any], BeforeValidator(as_json)]
 one_or_many = BeforeValidator(_as_list)

@@ -77,18 +77,21 @@ class ImageName:
 
 
 class Image(Section):
-    """The environment of the job: one that exists, or one to build."""
+    """The container image of the job. Give exactly one of `uri`, `dockerfile` and `base`."""
 
     uri: Text | None = None
-    """`stock`, or an image in a registry. A bare value stands for this key."""
+    """`stock` for the backend's own image, or an image in a registry.
+
+    A tag is pinned to its digest on first use.
+    """
     dockerfile: Text | None = None
     """The Dockerfile to build."""
     context: Text | None = None
-    """The folder that the Dockerfile copies from. By default, its own."""
+    """The folder that the Dockerfile copies from. By default, the one that holds it."""
     build_args: Annotated[dict[str, Text], BeforeValidator(format_booleans)] = {}
-    """Values for the Dockerfile's `ARG`s."""
+    """Values for the Dockerfile's `ARG`s. One that looks like a secret is refused."""
     base: Text | None = None
-    """`stock` or a URI, into which `requirements` are baked."""
+    """`stock` or an image in a registry, on which an image with `requirements` is built."""
     repository: Text | None = None
     """Where a built image is pushed, in place of the backend's own repository."""
 

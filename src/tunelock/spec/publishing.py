@@ -25,13 +25,13 @@ class Publish(Section):
     """Where a model goes once it has passed the gate. Nothing here retrains."""
 
     to: Text
-    """`hf://owner/name`, an `s3://` URI or a folder. A bare value stands for this key."""
+    """`hf://owner/name`, an `s3://` URI or a folder such as `./release`."""
     public: bool = False
-    """Create the Hub repository as a public one, or accept one that is."""
+    """Creates the Hub repository as a public one, or accepts one that is public already."""
     with_inputs: bool = False
-    """Also publish the rows, the source and a local base model, which otherwise stay private."""
+    """Also publishes the rows, the source and a local base model, which otherwise stay private."""
     with_exports: bool = False
-    """Also publish the run's exports, except any file that has failed its verdict."""
+    """Also publishes the run's exports, except any file that has failed its verdict."""
 
     @field_validator("to")
     @classmethod

@@ -2,7 +2,7 @@
 
 import ast
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import pairwise
 from textwrap import dedent
@@ -37,9 +37,6 @@ def spec_schema(backends: Mapping[str, type[BaseModel]]) -> Schema:
 
     for found in sections.values():
         for key, field in found["properties"].items():
-            inner = [section(form) for form in _forms(field) if "$ref" in form]
-            if inner and "description" not in field:
-                field["description"] = inner[0]["description"]
             if field.get("default") in (None, []) or isinstance(field["default"], dict):
                 field.pop("default", None)
             if key in ("columns", "template"):
@@ -110,24 +107,27 @@ class _WithShorthands(GenerateJsonSchema):
     def model_schema(self, schema: core_schema.ModelSchema) -> Schema:
         """Add the fields' docstrings. pydantic's own option would read them on every start."""
         found = super().model_schema(schema)
-        for key, text in _docstrings(schema["cls"]):
-            found["properties"][key]["description"] = text
+        for key, text in field_docstrings(schema["cls"]).items():
+            if key in schema["cls"].model_fields:
+                found["properties"][key]["description"] = text
         return found
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
 
-def _docstrings(section: type) -> Iterator[tuple[str, str]]:
-    for kind in reversed(section.__mro__):
-        if kind is not BaseModel and issubclass(kind, BaseModel):
-            with suppress(OSError):
-                (written,) = ast.parse(dedent(inspect.getsource(kind))).body
-                for pair in pairwise(getattr(written, "body", [])):
-                    match pair:
-                        case ast.AnnAssign(ast.Name(key)), ast.Expr(ast.Constant(str(text))):
-                            if key in kind.model_fields:
-                                yield key, inspect.cleandoc(text)
+def field_docstrings(kind: type) -> dict[str, str]:
+    """Return the docstring under each annotated attribute of a class and of its bases."""
+    found = {}
+    for each in reversed([each for each in kind.__mro__ if each not in BaseModel.__mro__]):
+        # A built-in class has no source, and neither has one that was made at run time.
+        with suppress(OSError, TypeError):
+            (written,) = ast.parse(dedent(inspect.getsource(each))).body
+            for pair in pairwise(getattr(written, "body", [])):
+                match pair:
+                    case ast.AnnAssign(ast.Name(key)), ast.Expr(ast.Constant(str(text))):
+                        found[key] = inspect.cleandoc(text)
+    return found
 
 
 def _is_read(expand: Callable[[Any], Any], sample: Any) -> bool:
@@ -137,10 +137,3 @@ def _is_read(expand: Callable[[Any], Any], sample: Any) -> bool:
     except ValueError:
         return isinstance(sample, str)
     return bool(result != sample)
-
-
-def _forms(schema: Schema) -> Iterator[Schema]:
-    if "anyOf" not in schema:
-        yield schema
-    for form in schema.get("anyOf", ()):
-        yield from _forms(form)

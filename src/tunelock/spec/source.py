@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Callable
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from tunelock.secret_detection import holds_credentials
-from tunelock.spec.fields import Section, Text, Texts
+from tunelock.spec.fields import Section, Text, Texts, shorthand
 
 Pin = Callable[[str, Callable[[], str]], str]
 """`pin(ref, resolve)` returns the commit remembered for `ref`, or else calls `resolve`."""
@@ -16,12 +16,12 @@ _NOT_A_REF = re.compile(r"^$|^[-+/]|[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|[/.]$")
 
 
 class Source(Section):
-    """The user's own code."""
+    """Your own code, which is bundled and sent to the job."""
 
     path: Text | None = None
-    """A folder, an archive, a bucket URI, a git URL or `owner/repo@ref`."""
+    """A folder, an archive, an `s3://` or `hf://buckets/` URI, a git URL or `owner/repo@ref`."""
     git: Text | None = None
-    """A git URL, or `owner/repo` on GitHub."""
+    """A git URL, `owner/repo` on GitHub, or a local clone, whose commits alone count."""
     ref: Text | None = None
     """A branch, tag or commit. By default, the repository's default branch."""
     overlay: dict[str, Text] = {}
@@ -29,7 +29,7 @@ class Source(Section):
     packages: Texts = []
     """Local packages to ship beside the source, by import name or path."""
     max_megabytes: float = Field(200, gt=0)
-    """A larger bundle is refused."""
+    """A bundle that is larger than this, uncompressed, is refused."""
 
     @field_validator("path", "git")
     @classmethod
@@ -75,6 +75,9 @@ class Source(Section):
         if self.ref is not None and self.path is None and self.git is None:
             raise ValueError("'ref' is given with no repository. Add 'git'")
         return self
+
+
+SourceSection = Annotated[Source, BeforeValidator(shorthand("path"))]
 
 
 def check_ref(ref: str) -> str:

@@ -4,16 +4,16 @@ import copy
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import BeforeValidator, field_validator
+from pydantic import field_validator
 
-from tunelock.spec.data import Data
+from tunelock.spec.data import DataSection
 from tunelock.spec.evaluate import Evaluate
-from tunelock.spec.fields import Section, Text, shorthand
+from tunelock.spec.fields import Section, Text
 from tunelock.spec.image import ImageField
 from tunelock.spec.problems import Problem
-from tunelock.spec.source import Source
+from tunelock.spec.source import SourceSection
 from tunelock.spec.train import Train
 
 STAGE_PREFIX = re.compile(r"^stages\.[^.]+\.")
@@ -28,14 +28,23 @@ class Stage(Section):
     """One training of a chain. It starts from the model of the stage before it."""
 
     name: Text
-    """Follows the spec's name in the stage's run ids, and names the stage in `--set`."""
-    data: Annotated[Data, BeforeValidator(shorthand("train"))] | None = None
+    """The stage's name in its run ids and in `--set`: up to 20 letters, digits, `_` and `-`."""
+    data: DataSection | None = None
+    """The stage's rows."""
     train: Train | None = None
+    """How the stage trains. To share settings among stages, use a YAML anchor."""
     evaluate: Evaluate | None = None
-    """Compares it with the model that it starts from. A failed gate stops the chain."""
+    """Compares the stage with the model that it starts from.
+
+    A failed gate stops the chain, with exit code 3. The last stage has either this or the top-level
+    `evaluate`.
+    """
     target: Text | None = None
-    """Replaces the spec's `target`, unless `--target` is given."""
-    source: Annotated[Source, BeforeValidator(shorthand("path"))] | None = None
+    """Replaces the spec's `target`, unless `--target` is given.
+
+    Stages may have different stores.
+    """
+    source: SourceSection | None = None
     """Replaces the spec's `source`."""
     image: ImageField | None = None
     """Replaces the spec's `image`."""

@@ -1,11 +1,10 @@
 """The `train` section."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from tunelock.secret_detection import find_secrets
 from tunelock.spec.fields import (
     Options,
     Section,
@@ -13,13 +12,14 @@ from tunelock.spec.fields import (
     Text,
     Texts,
     as_json,
+    check_variable_name,
     format_booleans,
     one_or_many,
     shorthand,
 )
 
 Method = Literal["sft", "dpo", "kto", "grpo", "script"]
-RECIPES = ("sft", "dpo", "kto", "grpo")
+RECIPES = tuple(method for method in get_args(Method) if method != "script")
 
 _RECIPE_ONLY = ("lora", "quantize", "sharding", "merge", "keep_best", "rewards", "tools")
 _WATCHED = ("workdir", "checkpoints", "exports", "never_mirror", "progress", "outputs")
@@ -31,7 +31,6 @@ _NUMBER = re.compile(r"[-+]?([0-9]+(_[0-9]+)*\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+
 _TEXT_OPTION = re.compile(
     r"project|pad_to_multiple_of|.*_(name|id|token|revision|path|repo|regex|host|dir)"
 )
-_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def _well_named(env: dict[str, str]) -> dict[str, str]:
@@ -44,21 +43,21 @@ Variables = Annotated[
 
 
 class Reward(Section):
-    """One GRPO reward."""
+    """One GRPO reward. A bare value stands for `name`."""
 
     name: Text
-    """A built-in reward, or the user's own as `file.py:function`."""
+    """`numeric`, `math`, `exact_match`, `regex`, `format`, `judge`, or your `file.py:function`."""
     weight: float = Field(1.0, allow_inf_nan=False)
     """Its weight in the sum of rewards."""
     args: Options = {}
-    """Keyword arguments for it."""
+    """Keyword arguments for it, such as the `pattern` of `regex`."""
 
 
 class Input(Section):
-    """Files handed to the program unparsed."""
+    """Files that the program gets unparsed. A bare value stands for `path`."""
 
     path: Text | None = None
-    """A file, folder or `s3://` URI, copied to the job."""
+    """A file, a folder or an `s3://` URI, which is copied to the job."""
     node: Text | None = None
     """A path that is already on the training machine. Its name is hashed, not its bytes."""
 
@@ -73,60 +72,101 @@ class Train(Section):
     """How to train."""
 
     method: Method = "sft"
-    """A built-in recipe, or `script` for the user's own program."""
+    """A built-in recipe, or `script` for your own program."""
     args: Any = {}
-    """For a recipe, TRL's options. For a script, a mapping of flags or a literal list."""
+    """For a recipe, TRL's options by TRL's names.
+
+    An unknown one is refused. For a script, its arguments: a mapping of flags, or a list that is
+    passed as it is.
+    """
     seed: int = 42
     """The seed of a recipe. A script finds it in `TUNELOCK_SEED`."""
     processes: int | Literal["auto"] = "auto"
-    """How many processes to start, by torchrun if more than one. `auto` is one for each GPU.
+    """How many processes to start on each node.
 
-    A script that leaves this out gets one.
+    More than one are started by torchrun, and one needs no torch. `auto` is one for each GPU. A
+    script that leaves this key out gets one.
     """
     env: Variables = {}
     """Environment variables for the program."""
     setup: Texts = []
-    """Shell commands to run first. The program inherits their environment."""
+    """Shell commands that run once in each attempt, in one shell, before the program.
+
+    The program inherits their environment. After a network fault they run again from the first.
+    """
     inputs: dict[str, Annotated[Input, BeforeValidator(shorthand("path"))]] = {}
-    """Named files or folders, reached as `{inputs.NAME}`."""
+    """Files or folders by name. `{inputs.NAME}` in `args` or `env` is the path of each."""
 
     lora: Options | None = None
-    """PEFT's LoRA options. Omit for full fine-tuning."""
+    """For a recipe: PEFT's LoRA options, such as `{r: 16}`.
+
+    Without it, all weights are trained. `target_modules` defaults to every linear layer, except
+    Mamba's `out_proj` and Llama 4's router, which cannot take an adapter.
+    """
     quantize: Literal["4bit"] | None = None
-    """Load the base model in 4 bits (QLoRA)."""
+    """For a recipe: loads the base model in 4 bits (QLoRA), as NF4 with double quantization.
+
+    It needs `lora` and the package `bitsandbytes`.
+    """
     sharding: Literal["fsdp", "zero3"] | None = None
-    """Split the weights, gradients and optimizer among the GPUs, with FSDP2 or DeepSpeed."""
+    """For a recipe: splits the weights, gradients and optimizer among the GPUs.
+
+    `fsdp` is PyTorch's FSDP2, and `zero3` is DeepSpeed's ZeRO-3.
+    """
     merge: bool = False
-    """Export the adapter merged into the model."""
+    """For a recipe with `lora`: exports whole weights, with the adapter merged in.
+
+    Under QLoRA it is merged into the unquantized base. Setting it on a finished run trains nothing.
+    """
     keep_best: bool = False
-    """Export the checkpoint with the lowest validation loss, not the last."""
+    """For a recipe: exports the step with the lowest validation loss, in place of the last.
+
+    Under GRPO it is the step with the highest reward. `args.metric_for_best_model` picks another
+    number.
+    """
     rewards: Annotated[
         list[Annotated[Reward, BeforeValidator(shorthand("name"))]], one_or_many
     ] = []
-    """GRPO's rewards."""
+    """For `grpo`: the rewards, whose weighted sum is maximised. It needs at least one."""
     tools: Texts = []
-    """Functions that the model may call in GRPO's rollouts, each as `file.py:function`."""
+    """For `grpo`: functions that the model may call in its rollouts, each as `file.py:function`."""
 
     entry: Text | None = None
-    """A Python file, a module, `module:function` or a shell script."""
+    """For a script: the Python file, module, `module:function` or shell script to run.
+
+    A function that needs an argument gets the list of arguments.
+    """
     command: Texts = []
     """For an image that runs as it is, with no `entry`: what replaces its entrypoint."""
     extra_args: Texts = []
-    """Arguments that follow `args`. The command line puts here whatever follows `--`."""
+    """For a script: arguments that follow `args`.
+
+    What follows `--` on the command line goes here.
+    """
     workdir: Text | None = None
-    """The folder of the source in which the program starts."""
+    """For a script: the folder of the source in which it starts."""
     checkpoints: Texts = []
-    """Globs for the program's own checkpoints, in place of `checkpoint-<step>`."""
+    """For a script: globs for its checkpoints, if they are not folders named `checkpoint-<step>`.
+    """
     exports: Texts = []
-    """Globs for results that appear during training. They are mirrored and never pruned."""
+    """For a script: globs for results that appear during training.
+
+    They are uploaded as they appear, are never pruned, and come back.
+    """
     never_mirror: Texts = []
-    """Globs for files that stay on the training machine."""
+    """For a script: globs for files that stay on the training machine."""
     progress: Text | None = None
-    """A regex that finds `step`, and optionally `total` and `loss`, in the program's output."""
+    """For a script: a regex that finds its progress in its output.
+
+    It has the group `step`, and optionally `total` and `loss`.
+    """
     outputs: Texts = []
-    """Globs for further files to bring back. Each must match."""
+    """For a script: globs that narrow what comes back.
+
+    Each must match. The output folder and `exports` always come back.
+    """
     metrics: Text | None = None
-    """The JSON file that holds the program's metrics, in place of `metrics.json`."""
+    """For a script: the JSON file with its metrics, in place of the output's `metrics.json`."""
 
     @property
     def wanted_processes(self) -> int | Literal["auto"]:
@@ -246,13 +286,6 @@ def misplaced_keys(train: dict[str, Any], may_be_image_alone: bool) -> dict[str,
         for key in given & {"quantize", "merge"}:
             found[key] = "needs an adapter. Add 'lora: {r: 16}'"
     return found
-
-
-def check_variable_name(name: str) -> str:
-    """Refuse what cannot name an environment variable, without repeating it: it may be a value."""
-    if not _IDENTIFIER.fullmatch(name) or find_secrets(name):
-        raise ValueError("one entry is not a variable's name. Give names alone, like HF_TOKEN")
-    return name
 
 
 def _unquote_numbers(args: Any) -> Any:

@@ -19,11 +19,17 @@ class SweptRun(BaseModel):
     """One run of a sweep, with the overrides that set it apart."""
 
     run: str
+    """The run's id."""
     overrides: list[str]
+    """Its value on each axis, as for `--set`."""
     status: Status
+    """How it ended, or `prepared` if it was not started."""
     evaluation: Verdict | None = None
+    """Its verdict, corrected for the number of runs."""
     error: str | None = None
+    """What went wrong."""
     diagnosis: dict[str, Any] | None = None
+    """After a failed job: the fields of its `Diagnosis`."""
 
     @property
     def would_fail_again(self) -> bool:
@@ -34,17 +40,25 @@ class SweepReport(BaseModel):
     """The outcome of one `sweep`. `tunelock sweep --json` prints the same fields."""
 
     sweep: str | None = None
+    """The sweep's id."""
     status: Status = "prepared"
+    """How it ended. It has `succeeded` if every run has finished and one has passed the gate."""
     runs: list[SweptRun] = []
+    """Each of its runs."""
     comparison: Comparison | None = None
+    """The comparison of its runs."""
     cost: Spending | None = None
+    """What all its runs were billed. None if nothing bills."""
     error: str | None = None
     """What went wrong, followed by the `hint`."""
     code: str | None = None
+    """The kind of failure, for programs to branch on."""
     hint: str | None = None
+    """The remedy alone, if `error` ends with one."""
 
     @property
     def exit_code(self) -> int:
+        """What the command exits with."""
         return RunReport(status=self.status).exit_code
 
     def with_status(self, *, has_stopped_early: bool = False) -> Self:

@@ -1,4 +1,4 @@
-"""The keys of an `hf_jobs` target. docs/guides/hf-jobs.md lists them."""
+"""The keys of an `hf_jobs` target."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -49,7 +49,11 @@ Label = Annotated[Exact, AfterValidator(_label)]
 
 
 class Volume(Section):
-    """A repository or a bucket, mounted with the submitter's rights."""
+    """A repository or a bucket, mounted with the submitter's rights.
+
+    It may also be written as one text, like `hf://datasets/owner/name@revision/folder:/data` or
+    `hf://buckets/owner/name:/scratch:rw`.
+    """
 
     type: Literal["bucket", "dataset", "model", "space"]
     """What kind of thing `source` is."""
@@ -62,7 +66,7 @@ class Volume(Section):
     path: Exact | None = None
     """A folder within the source."""
     read_only: bool = True
-    """Only a bucket can be written to."""
+    """Whether the job may only read it. Only a bucket can be written to."""
 
     @model_validator(mode="after")
     def _can_be_mounted(self) -> Self:
@@ -84,7 +88,7 @@ def _distinct_mounts(volumes: list[Volume]) -> list[Volume]:
 
 
 class FallbackFlavor(Section):
-    """Another flavor to try."""
+    """Another flavor to try. A bare value stands for `flavor`."""
 
     flavor: Text
     """The hardware, as `hf jobs hardware` lists it."""
@@ -93,8 +97,13 @@ class FallbackFlavor(Section):
 
 
 class HfJobsOptions(Section):
+    """Runs jobs on Hugging Face Jobs.
+
+    Its default store is `hf://buckets/<namespace>/tunelock`, and an `image` must be public.
+    """
+
     flavor: Text = "a10g-small"
-    """The hardware, as `hf jobs hardware` lists it."""
+    """The hardware, as `hf jobs hardware` lists it. One job is one machine."""
     price: Hourly | None = None
     """What the flavor costs, in US dollars an hour. By default it is looked up."""
     fallbacks: Annotated[
@@ -106,9 +115,9 @@ class HfJobsOptions(Section):
     resource_group: Exact | None = None
     """The id of one of the organisation's resource groups."""
     timeout: Seconds = Field(SECONDS_IN["d"], ge=1)
-    """The longest that one job may run, in seconds or like `90m`, `12h`, `2d`."""
+    """The longest that one job may run."""
     scheduling_timeout: Seconds | None = Field(None, ge=5, le=SECONDS_IN["d"])
-    """The longest that it may wait for hardware. With `fallbacks`, the default is `15m`."""
+    """The longest wait for hardware. By default it is the Hub's, or `15m` with `fallbacks`."""
     volumes: Annotated[
         list[Annotated[Volume, BeforeValidator(_parse_volume)]],
         one_or_many,
@@ -116,9 +125,12 @@ class HfJobsOptions(Section):
     ] = Field(default_factory=list)
     """Repositories and buckets to mount, like `hf://datasets/owner/name:/data`."""
     labels: dict[Annotated[Label, AfterValidator(_own_label)], Label] = Field(default_factory=dict)
-    """The job's labels, beside tunelock's own."""
+    """The job's labels, beside `name`, `tunelock` and `tunelock-run`."""
     environment: dict[PublicVariable, Exact] = Field(default_factory=dict)
-    """The container's variables, which the namespace's members can read. `train.env` wins."""
+    """The container's variables, which the namespace's members can read.
+
+    `train.env` wins over them.
+    """
     poll_seconds: float = Field(20, gt=0)
     """How often the job is asked about."""
 

@@ -45,48 +45,66 @@ _Size = Annotated[Text, AfterValidator(_size)]
 
 
 class KubernetesOptions(Section):
+    """Runs each job as a Kubernetes Job.
+
+    It has no default store, so the target needs a `store`: an `s3://` URI, or a folder in one of
+    `volume_claims`.
+    """
+
     context: Text | None = None
     """A context of the kubeconfig. By default its current one, or in a pod that pod's cluster."""
     namespace: _Name | None = None
-    """By default the context's, or in a pod that pod's."""
+    """Where Jobs are created. By default the context's namespace, or in a pod that pod's."""
 
     nodes: int = Field(1, ge=1)
-    """How many pods a training gets."""
+    """How many pods a training gets, in one Indexed Job.
+
+    A headless Service gives them names, so several need the cluster's DNS.
+    """
     gpus: int = Field(0, ge=0)
     """The GPUs of each pod."""
     gpu_resource: Text = "nvidia.com/gpu"
-    """The resource that stands for one GPU."""
+    """The resource that stands for one GPU. Name another for AMD or for MIG slices."""
     cpus: float | None = Field(None, gt=0, allow_inf_nan=False)
-    """The CPUs that each pod requests."""
+    """The CPUs that each pod requests.
+
+    By default, the namespace's. There is no limit, so nothing is throttled.
+    """
     memory: _Size | None = None
-    """The memory of each pod, such as `64Gi`. It is both the request and the limit."""
+    """Each pod's request and limit, with a unit, like `64Gi`. By default, the namespace's."""
     shared_memory: _Size | None = None
-    """The size of /dev/shm, which counts towards `memory`. By default it may take all of that."""
+    """The size of `/dev/shm`, which counts towards `memory`. By default it may take all of it."""
 
     node_selector: dict[Text, Exact] = {}  # noqa: RUF012
-    """Labels that a node must have."""
+    """Labels that a node must have, as in a pod's spec."""
     tolerations: list[Options] = []  # noqa: RUF012
     """The taints that a node may have, as in a pod's spec."""
     service_account: _Name | None = None
-    """The pods' service account, which may give them a role in the cloud."""
+    """The pods' service account, which may give them a role in the cloud.
+
+    By default, `default`. Its token for the cluster's API is not mounted.
+    """
     pull_secrets: Annotated[list[_Name], one_or_many] = []  # noqa: RUF012
     """The names of Secrets with logins to the image's registry."""
     queue: _Name | None = None
     """A LocalQueue of Kueue, which then decides when a job starts."""
     volume_claims: dict[Annotated[Text, AfterValidator(_mount_path)], _Name] = {}  # noqa: RUF012
-    """PersistentVolumeClaims by the path at which pods mount them, like `/data: my-claim`."""
+    """PersistentVolumeClaims by the path at which pods mount them, like `{/data: my-claim}`."""
     environment: dict[PublicVariable, Exact] = {}  # noqa: RUF012
-    """The container's variables. They are stored, and no part of the run's key."""
+    """The container's variables, such as `HF_HOME` or `AWS_ENDPOINT_URL`.
+
+    They are stored, and are no part of a run's key.
+    """
     request: Annotated[Options, AfterValidator(_without_secrets)] = {}  # noqa: RUF012
     """A patch to the Job, for any other field."""
 
     max_runtime: Annotated[Seconds, Field(ge=1)] | None = None
-    """One job's time limit, such as `12h`."""
+    """One job's time limit, from when a node takes the pod. By default there is none."""
     max_continuations: int = Field(30, ge=0)
     """How often one `run` goes on in a new job after the time limit."""
     scheduling_timeout: Seconds = Field(1800, ge=1)
     """How long a pod may wait for a node, its volumes and its image before the run fails."""
     price: Hourly | None = None
-    """What one pod costs, in US dollars an hour. Without it, jobs count as free."""
+    """What one pod costs, in US dollars an hour. It makes the target a paid one."""
     poll_seconds: float = Field(10, gt=0)
     """How often the cluster is asked about a job."""

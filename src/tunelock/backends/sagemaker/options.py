@@ -1,4 +1,4 @@
-"""The keys of a `sagemaker` target. docs/guides/sagemaker.md lists them."""
+"""The keys of a `sagemaker` target."""
 
 import re
 from typing import Annotated
@@ -42,7 +42,10 @@ InstanceType = Annotated[str, AfterValidator(_instance_type)]
 
 
 class Fallback(Section):
-    """Another machine to try. What it leaves out is as in the target."""
+    """Another machine to try.
+
+    What it leaves out is as in the target, and a bare value stands for `instance_type`.
+    """
 
     instance_type: InstanceType | None = None
     """The kind of machine, like `ml.g6.2xlarge`."""
@@ -55,31 +58,63 @@ class Fallback(Section):
 
 
 class SageMakerOptions(Section):
+    """Runs each job as a SageMaker training job.
+
+    Its default store is `s3://<bucket>/tunelock`. `{run_id}` is filled into the values of `tags`,
+    `environment` and `request`.
+    """
+
     region: Exact | None = None
-    """Where jobs run. By default, the region of the stack, the environment or the profile."""
+    """Where jobs run.
+
+    By default, the first that is set of: the `stack`, if it is an ARN; `AWS_REGION`;
+    `AWS_DEFAULT_REGION`; the profile; the notebook.
+    """
     profile: Exact | None = None
-    """The AWS profile to sign in with. By default, `AWS_PROFILE`."""
+    """The AWS profile to sign in with. By default `AWS_PROFILE`, or else boto3's credentials."""
     role: Exact | None = None
-    """The execution role, as an ARN or a name."""
+    """The execution role, as an ARN or a name.
+
+    By default `SAGEMAKER_EXECUTION_ROLE`, the stack's, or the SageMaker notebook's own.
+    """
     bucket: Annotated[Exact, AfterValidator(_bucket)] | None = None
-    """Holds the store, unless the target names one."""
+    """The bucket of the default store.
+
+    By default `SAGEMAKER_BUCKET`, the stack's, or `sagemaker-<region>-<account>`, which `run`
+    creates.
+    """
     repository: Exact | None = None
-    """The name of the ECR repository for built images."""
+    """The name of the ECR repository for built images.
+
+    By default the stack's, or `sagemaker-tunelock`. It is created when an image is first built.
+    """
     stack: Exact | None = None
-    """A CloudFormation stack from `tunelock stack`. It gives role, bucket and repository."""
+    """A CloudFormation stack made from `tunelock stack`.
+
+    It gives the role, the bucket and the repository.
+    """
     secret_prefix: Annotated[Exact, AfterValidator(_secret_prefix)] | None = None
-    """The start of the names in Secrets Manager that the role may read. A stack has its own."""
+    """How the names of jobs' secrets start in Secrets Manager.
+
+    By default it is the stack's, if its role is used, or else `AmazonSageMaker-tunelock-`.
+    """
     secrets_in_clear: Annotated[list[Exact], one_or_many] = Field(default_factory=list)
-    """The secrets that an image with no runner gets as variables, which anyone may read."""
+    """Which of `secrets` an image that runs as it is gets as variables.
+
+    Whoever may describe the job can read them.
+    """
 
     instance_type: InstanceType = "ml.g5.xlarge"
     """The kind of machine."""
     instance_count: int = Field(1, ge=1)
-    """How many machines train together, through torchrun. Evaluation uses one."""
+    """How many machines train together, through torchrun. An evaluation uses one."""
     volume_gb: int = Field(100, ge=1)
-    """The disk for inputs, checkpoints and output. Most GPU types have a fixed one instead."""
+    """The disk for inputs, models, caches, checkpoints and output.
+
+    Most GPU types have a fixed disk instead.
+    """
     spot: bool = False
-    """Use spot machines. An interrupted job resumes from its newest checkpoint."""
+    """Uses managed spot training. An interrupted job resumes from its newest checkpoint."""
     price: Hourly | None = None
     """What one instance costs on demand, in US dollars an hour. By default it is looked up."""
     fallbacks: Annotated[
@@ -88,22 +123,36 @@ class SageMakerOptions(Section):
     """Other machines, tried in order when there is no capacity."""
 
     max_runtime: Span = Field(SECONDS_IN["d"], ge=1)
-    """The longest that one job may run, in seconds or like `90m`, `12h`, `2d`."""
+    """The longest that one job may run.
+
+    SageMaker allows 28 days, and an account's default quota is 5.
+    """
     max_wait: Span = Field(SECONDS_IN["h"], ge=1)
-    """How long a spot job waits for machines before its fallback is tried."""
+    """How long a spot job waits for machines before its fallback is tried.
+
+    That holds at its start, which normally takes some minutes of it, and after an interruption. Any
+    spot job ends after `max_runtime` plus this.
+    """
     max_pending: Span | None = Field(None, ge=1800)
-    """How long a job may wait for capacity, from `30m`."""
+    """The longest wait for capacity.
+
+    By default it is `30m` for an on-demand machine that has a fallback. AWS ignores it for CPU
+    types.
+    """
 
     framework_version: Exact | None = None
-    """The stock image's PyTorch."""
+    """The PyTorch version of the stock image. By default 2.13. Quote `"2.10"`."""
     python_version: Exact | None = None
-    """The stock image's Python, like `3.12` or `py312`."""
+    """The Python version of the stock image, like `3.12` or `py312`."""
 
     tags: dict[Exact, Exact] = Field(default_factory=dict)
-    """The job's AWS tags, beside tunelock's own."""
+    """The job's AWS tags, beside `tunelock:run` and `tunelock:attempt`."""
     environment: dict[Exact, Exact] = Field(default_factory=dict)
-    """The container's variables, which anyone in the account may read. `train.env` wins."""
+    """The container's variables, which anyone in the account may read.
+
+    `train.env` wins over them.
+    """
     request: Options = Field(default_factory=dict)
-    """Any other field of `CreateTrainingJob`."""
+    """Any other field of `CreateTrainingJob`, in CamelCase or snake_case."""
     poll_seconds: float = Field(10, gt=0)
-    """How often the job is asked about."""
+    """How often the job is asked about. Below 1, a command no longer keeps to AWS's rate limits."""

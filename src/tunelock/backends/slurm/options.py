@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, field_validator
 
 from tunelock.backends.hosts import HostOptions
 from tunelock.backends.options import Exact, Hourly, Seconds
-from tunelock.spec.fields import Text, Texts, one_or_many
+from tunelock.spec.fields import Text, Texts, VariableName, one_or_many
 
 _OWN_KEYS = {
     **{name: name for name in ("partition", "account", "qos", "nodes", "gpus")},
@@ -32,46 +32,82 @@ _Folder = Annotated[Text, AfterValidator(_mountable)]
 
 
 class SlurmOptions(HostOptions):
+    """Runs jobs on a Slurm cluster.
+
+    Its default store is `<home>/store`. `store` may also be another shared folder, written
+    `ssh://login-node/folder` from outside, or an `s3://` URI that compute nodes can reach.
+    """
+
+    host: Text | None = None
+    """The login node: an alias of your ssh config, or `[user@]host[:port]`.
+
+    By default, this machine.
+    """
     home: _Folder = "~/.tunelock/slurm"
-    """A folder that all nodes share, for jobs, environments and, by default, the store."""
+    """A folder that all nodes share, for jobs, environments, images and, by default, the store.
+
+    It needs hard links and `flock`.
+    """
     python: Text | None = None
-    """The Python of jobs without an image. By default `python3`, or on this machine tunelock's."""
+    """The Python of jobs without an image.
+
+    By default it is `python3`, after `modules` are loaded. With neither `host` nor `modules`, it is
+    tunelock's own.
+    """
+    environment: dict[VariableName, Exact] = {}  # noqa: RUF012
+    """Variables for jobs and for Slurm's commands, such as `HF_HOME` or `PATH`.
+
+    `modules` add to those whose names end in `PATH`. They are stored, and are no part of a run's
+    key.
+    """
     price: Hourly | None = None
-    """What one node of a job costs, in US dollars an hour. Without it, jobs count as free."""
+    """What one node of a job costs, in US dollars an hour. It makes the target a paid one."""
 
     partition: Text | None = None
-    """One partition, or several with commas between them."""
+    """One partition, or several with commas between them. By default, the cluster's."""
     account: Text | None = None
-    """The account that is charged."""
+    """The account that is charged. By default, the cluster's."""
     qos: Text | None = None
-    """The quality of service."""
+    """The quality of service. By default, the cluster's."""
     nodes: int = Field(1, ge=1)
-    """How many nodes a training gets."""
+    """How many nodes a training gets. Each has one runner, which starts torchrun."""
     gpus: int = Field(0, ge=0)
-    """The GPUs on each node."""
+    """The GPUs on each node, which are asked for as `--gres=gpu:TYPE:N`."""
     gpu_type: Text | None = None
     """The cluster's name for their model, such as `a100`."""
     cpus: int | None = Field(None, ge=1)
-    """The CPUs on each node."""
+    """The CPUs on each node. By default, what the cluster gives."""
     memory: Text | None = None
-    """The memory of each node, such as `64G`. 0 is all of it."""
+    """The memory of each node, with a unit, like `64G`.
+
+    `0` is all of it. By default, what the cluster gives.
+    """
     max_runtime: Annotated[Seconds, Field(ge=60)] | None = None
-    """One job's time limit, such as `4h`. It is cut to the partition's."""
+    """One job's time limit.
+
+    By default, the partition's default. A longer one than the partition allows is cut to that.
+    """
     max_continuations: int = Field(30, ge=0)
     """How often one `run` goes on in a new job after the time limit."""
     sbatch: dict[str, bool | Exact] = {}  # noqa: RUF012
-    """Further long options of `sbatch`, such as `constraint: ib` or `exclusive: true`."""
+    """Any other long option of `sbatch`, like `{constraint: ib, exclusive: true}`.
+
+    Those that tunelock depends on, such as `output` and `array`, are refused.
+    """
 
     modules: Texts = []  # noqa: RUF012
-    """Environment modules to load before the job starts."""
+    """Environment modules, loaded in a login shell before the job and before staging.
+
+    `plan` tries them on the login node.
+    """
     container: Literal["apptainer", "pyxis"] = "apptainer"
-    """What runs an `image`."""
+    """Which program runs an `image`. `pyxis` does not work with `offline`."""
     mounts: Annotated[list[_Folder], one_or_many] = []  # noqa: RUF012
     """Further folders that a job in an image sees."""
     offline: bool = False
     """Whether compute nodes lack internet. The login node then downloads and installs for them."""
     poll_seconds: float = Field(10, gt=0)
-    """How often Slurm is asked about a job."""
+    """How often `squeue` is asked about each job."""
 
     @property
     def may_have_gpus(self) -> bool:

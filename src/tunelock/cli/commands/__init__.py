@@ -1,6 +1,7 @@
 """The table of commands. Each is a function of its name, in a module of its name.
 
-A command's docstring is its `--help`. Its module is imported only when it is called.
+A command's docstring is its own `--help`, and its line here is in `tunelock --help`. Its module is
+imported only when it is called.
 """
 
 PURPOSE = "One spec in, a fine-tuned model and a verdict out."

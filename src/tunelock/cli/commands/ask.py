@@ -47,19 +47,20 @@ def ask(
     Parameters
     ----------
     run
-        An id, a unique prefix, a name for its newest run, or a published model.
+        A run, or any model: a published folder, a Hub id or an s3:// URI.
     prompt
         What a user would send, or - to read it from standard input.
     more
         Further prompts.
     system
-        A system prompt, in place of the spec's.
+        A system prompt, in place of the spec's. An empty one gives none.
     max_new_tokens
         The longest generation. By default 256, and 4096 more for a model that thinks.
     checkpoint
         Ask the run's checkpoint of this step.
     target
-        Which target runs the models. By default this machine, wherever they were trained.
+        Which target runs the models, wherever they were trained. A model with no run can use the
+        targets in config.yaml.
     json
         Print one JSON list.
     """

@@ -19,7 +19,7 @@ def cancel(run: str, /, *, force: Switch = False, json: Switch = False) -> None:
     run
         An id, a unique prefix, or a name for its running run.
     force
-        Take your word that a job which cannot be reached is gone.
+        End the attempt even if its job cannot be reached. Use it only if the machine is gone.
     json
         Print one JSON object.
     """

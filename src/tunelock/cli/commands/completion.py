@@ -9,6 +9,7 @@ from typing import Any, Literal, cast, get_args
 
 from cyclopts import App
 
+from tunelock.cli.commands import COMMANDS
 from tunelock.cli.dispatch import app
 from tunelock.cli.options import Switch
 from tunelock.cli.output import show_json
@@ -30,7 +31,7 @@ def completion(shell: Shell | None = None, /, *, json: Switch = False) -> None:
     Parameters
     ----------
     shell
-        By default, the one that SHELL names.
+        The shell to write it for. By default, the one that SHELL names.
     json
         Print one JSON object.
     """
@@ -51,9 +52,9 @@ def completion(shell: Shell | None = None, /, *, json: Switch = False) -> None:
 def _with_files() -> App:
     """Return a copy of the app that types `_OFTEN_FILES` as paths, so that files complete."""
     copy = App(name=app.name, help=app.help, version=app.version)
-    for name in app:
-        if not name.startswith("-") and (command := app[name].default_command):
-            copy.command(_retyped(command), name=name, help=app[name].help)
+    for name, summary in COMMANDS.items():
+        if command := app[name].default_command:
+            copy.command(_retyped(command), name=name, help=summary)
     return copy
 
 

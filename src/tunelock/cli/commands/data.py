@@ -43,6 +43,8 @@ def data(
 ) -> int:
     """Check a data file and show its profile, or print its normalised rows.
 
+    The flags stand for the keys of a spec's `data`. A file that cannot be used gives exit code 2.
+
     Parameters
     ----------
     file
@@ -64,7 +66,7 @@ def data(
     stratify
         Keep each label's share of the rows in --limit and --holdout.
     seed
-        The seed of --limit and --holdout.
+        The seed of --limit, --holdout and --map.
     columns
         PART=COLUMN, such as prompt=question,completion=answer. May be repeated.
     template
@@ -76,13 +78,13 @@ def data(
     config
         The configuration of a Hub dataset.
     split
-        The split of a Hub dataset or a folder.
+        The split of a Hub dataset or a folder, or the key of a JSON file's list of rows.
     format
-        jsonl, json, csv, tsv, text, parquet, arrow or xlsx, when it is not found.
+        jsonl, json, csv, tsv, text, parquet, arrow or xlsx. By default it is detected.
     encoding
         The encoding of a text file that is not UTF-8.
     delimiter
-        The character between cells, when it is not found.
+        The character between cells. By default it is detected.
     sheet
         The sheet of a workbook that holds several tables.
     model

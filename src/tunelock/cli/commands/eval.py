@@ -39,11 +39,11 @@ def eval(
     metric
         A metric, in place of the spec's.
     baseline
-        What to compare with: base, a run's id, or another model.
+        What to compare with: `base`, a run's id, `endpoint:NAME` or another model.
     target
         Which target runs the job.
     set
-        KEY=VALUE, laid over the spec, such as evaluate.max_new_tokens=64. May be repeated.
+        KEY=VALUE, merged into the spec, such as evaluate.max_new_tokens=64. May be repeated.
     budget
         The most that it may cost, in US dollars.
     skip_check

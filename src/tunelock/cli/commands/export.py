@@ -29,7 +29,7 @@ def export(
     run
         An id, a unique prefix, or a name for its newest run.
     format
-        By default merged, or gguf with any of that format's flags.
+        What to make. By default merged, or gguf if one of that format's flags is given.
     to
         A folder that gets a copy. Without one, the files stay in tunelock's home.
     quantize

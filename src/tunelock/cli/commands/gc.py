@@ -34,7 +34,7 @@ def gc(
         Delete all but this many of each name's newest runs. Its newest passing run, its best,
         published runs and runs started from another home stay.
     caches
-        Also empty the caches of environments, git commits and tokenizers.
+        Also empty the caches of exports, environments, git commits and tokenizers.
     yes
         Delete what is listed.
     json

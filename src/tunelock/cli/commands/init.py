@@ -23,7 +23,7 @@ def init(
     Parameters
     ----------
     method
-        Which example.
+        Which example to write.
     dir
         Where to write it. No file is overwritten.
     json

@@ -46,13 +46,13 @@ def plan(
     Parameters
     ----------
     spec
-        A spec file, or a run: its id, a unique prefix, or its name.
+        A spec file, a run, or the lock of a published run.
     args
         After --, further arguments for your own script.
     target
         Which of the spec's targets would run the job.
     set
-        KEY=VALUE, laid over the spec, such as train.args.max_steps=20. May be repeated.
+        KEY=VALUE, merged into the spec, such as train.args.max_steps=20. May be repeated.
     fresh
         Plan to start over, even if these inputs were trained before.
     refresh

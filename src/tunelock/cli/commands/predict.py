@@ -43,17 +43,19 @@ def predict(
     sheet
         The sheet of a workbook that holds several tables.
     system
-        A system prompt, in place of the spec's.
+        A system prompt, in place of the spec's. An empty one gives none.
     max_new_tokens
-        The longest generation. By default the evaluation's, or 1024 and room to think.
+        The longest generation. By default the run's evaluate.max_new_tokens, or else 1024, and 4096
+        more for a model that thinks.
     checkpoint
         Use the run's checkpoint of this step.
     target
-        Which target runs the model. By default this machine, wherever it was trained.
+        Which target runs the model, wherever it was trained. A model with no run can use the
+        targets in config.yaml.
     budget
         The most that the run may cost with this job, in US dollars.
     json
-        Print one JSON object that names the file.
+        Print one JSON object with the run, the file, and how many rows were written and capped.
     """
     with showing_progress():
         written = predicting.predict(

@@ -12,7 +12,7 @@ from tunelock.runs.formatting import clock
 def promote(run: str, alias: str, /, *, remove: Switch = False, json: Switch = False) -> None:
     """Give an alias to a run that has passed its gate, and show the alias's history.
 
-    NAME@ALIAS then names the run in any command, and run:NAME@ALIAS as a model or a baseline.
+    `NAME@ALIAS` then names the run in any command, and `run:NAME@ALIAS` as a model or a baseline.
 
     Parameters
     ----------

@@ -10,7 +10,7 @@ from tunelock.pipeline.loading import load_context
 def reconcile(
     *specs: str, store: Repeated = None, no_wait: Switch = False, json: Switch = False
 ) -> int:
-    """Finish or retry runs whose orchestrator died or never waited, and report stray jobs.
+    """Finish or retry runs that no command waits for any more, and report stray jobs.
 
     A run that has failed for good or was cancelled stays so. It exits 1 if a run that it picked
     up did not succeed.

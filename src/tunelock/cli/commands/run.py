@@ -29,25 +29,28 @@ def run(
     skip_check: Repeated = None,
     json: Switch = False,
 ) -> int:
-    """Prepare, submit, wait, download and evaluate. It is always safe to run again.
+    """Train a model, download it and evaluate it.
+
+    It is always safe to run again: it attaches to a live job, resumes a stopped one from its
+    checkpoint, and reports a finished run from the store.
 
     Parameters
     ----------
     spec
-        A spec file, or a run to continue: its id, a unique prefix, or its name.
+        A spec file, a run to continue, or the lock of a published run to reproduce.
     args
         After --, further arguments for your own script.
     target
         Which of the spec's targets runs the job.
     set
-        KEY=VALUE, laid over the spec, such as train.args.max_steps=20. May be repeated.
+        KEY=VALUE, merged into the spec, such as train.args.max_steps=20. May be repeated.
     no_wait
         Return once the job is submitted, or with exit code 5 if there is no room for it yet.
         The same command attaches to it later.
     until
         Stop after this step.
     fresh
-        Start over, even if these inputs were trained before. The old run is kept.
+        Start the same inputs over. The old run is kept, and later commands mean the new one.
     refresh
         Move pinned Hub, git and image references, resolve `requirements` again, and move a
         `baseline: run:NAME` to the run that the name means today.
@@ -56,9 +59,10 @@ def run(
     alongside
         Run even while another run of this name does.
     budget
-        The most that the run may cost, in US dollars. The run keeps it; a larger one continues it.
+        The most that the run may cost, in US dollars. The run keeps it until another is given, or
+        `--set budget=null`. A larger one continues a run that is over budget.
     skip_check
-        Submit even if this check of `tunelock plan` fails. May be repeated.
+        Submit a paid job even if this check of `tunelock plan` fails. May be repeated.
     json
         Print the report as one JSON object, on failure too.
     """

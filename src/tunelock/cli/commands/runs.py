@@ -43,7 +43,8 @@ def runs(
     published
         List only the runs that were published.
     sort
-        The order. By score, each metric's best run comes first; by cost, the dearest.
+        The order. By score, each metric's best run comes first; the scores may be on different
+        rows, which `tunelock compare` checks. By cost, the dearest comes first.
     limit
         List at most this many.
     json

@@ -31,13 +31,15 @@ def scores(
     suite
         Only this suite's rows. By default, those of every suite.
     wrong
-        Only the rows on which this model has less than the full score.
+        Only the rows on which this model has less than the full score. It does not apply to a loss,
+        or to other scores outside 0 to 1.
     worse
-        Only the rows on which the baseline scored better.
+        Only the rows on which the baseline scored better. It needs a baseline.
     out
-        Write them to this .jsonl, .csv or .json file.
+        Write them to this .jsonl, .csv or .json file. It never becomes part of a run's source.
     json
-        Print one JSON array of the rows, or with --out one object that names the file.
+        Print one JSON array of the rows, or with --out one object with the run, the file and the
+        number of rows.
     """
     with showing_messages():
         rows = api.scores(run, suite=suite, wrong=wrong, worse=worse)

@@ -10,10 +10,9 @@ from tunelock.pipeline.loading import load_context
 
 
 def serve(spec: str, /, *more: str, json: Switch = False) -> None:
-    """Register the flows for these specs, and run them until stopped.
+    """Offer these specs in the Prefect UI, and run their flows and schedules until stopped.
 
-    They are train, evaluate, sweep, smoke and reconcile.
-
+    The flows are `train`, `evaluate`, `sweep`, `smoke` and `reconcile`.
     Stopping it ends no job and pauses no schedule.
 
     Parameters

@@ -6,7 +6,7 @@ from tunelock.cli.options import Switch
 from tunelock.cli.output import show, show_json, show_status, showing_messages
 from tunelock.runs.catalog import forget_store
 from tunelock.runs.known_stores import KnownStore, find_store, remembered_stores
-from tunelock.words import table
+from tunelock.words import listed, table
 
 _NAMES_SHOWN = 5
 
@@ -38,4 +38,4 @@ def stores(*, forget: str | None = None, json: Switch = False) -> None:
 def _names(store: KnownStore) -> str:
     if store.names is None:
         return "(the default store)" if store.is_default else "(not known)"
-    return ", ".join(store.names[:_NAMES_SHOWN]) + ", ..." * (len(store.names) > _NAMES_SHOWN)
+    return listed(store.names, _NAMES_SHOWN)

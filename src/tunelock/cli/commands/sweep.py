@@ -30,21 +30,26 @@ def sweep(
     spec
         A spec file.
     axes
-        What to vary: KEY=A,B,C, or with --samples a range, KEY=LOW..HIGH or KEY=log:LOW..HIGH.
+        What to vary. KEY=A,B,C gives values, each as for --set; commas inside brackets or quotes
+        belong to a value. With --samples, KEY=LOW..HIGH or KEY=log:LOW..HIGH is a range to draw
+        from, evenly or by its logarithm. Whole ends give whole numbers, and others three digits, or
+        more where those would leave the range.
     samples
-        Draw this many settings at random, in place of the whole grid.
+        Draw this many distinct settings, in place of the whole grid. A larger number keeps the
+        earlier ones.
     seed
         The seed of that draw.
     parallel
-        How many runs have a job at once. By default 4 on a paid target, or else 1.
+        How many runs have a job at once. By default 4 on a paid target or a cluster, or else 1.
     target
         Which of the spec's targets runs the jobs.
     set
-        KEY=VALUE, laid over the spec for all runs. May be repeated.
+        KEY=VALUE, merged into the spec of every run. May be repeated.
     budget
-        The most that all runs together may cost, in US dollars.
+        The most that all runs together may cost, in US dollars. It stays the same sweep when values
+        are added, and is a new one when another key or training setting changes.
     skip_check
-        Submit even if this check of `tunelock plan` fails. May be repeated.
+        Submit paid jobs even if this check of `tunelock plan` fails. May be repeated.
     json
         Print the report as one JSON object.
     """

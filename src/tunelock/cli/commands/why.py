@@ -37,7 +37,9 @@ def why(
     reason: str | None = None,
     json: Switch = False,
 ) -> None:
-    """Say why a run failed, or the job behind any log: the cause, its evidence, what to change.
+    """Say why a run, or the job behind any log, has failed: the cause, evidence and advice.
+
+    For a run that missed its gate, it shows the verdict.
 
     Parameters
     ----------

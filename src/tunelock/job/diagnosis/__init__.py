@@ -19,8 +19,10 @@ _EVALUATION_ADVICE = {
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """Why a job has failed, and what to change."""
+
     cause: str
-    """A key of `signatures.RETRY_BY_CAUSE`, or `budget` for a job that its budget stopped."""
+    """The kind of failure, such as `gpu_oom`, or `unknown` if no signature fits."""
     retry: bool
     """Whether running the same thing again can help."""
     evidence: list[str]

@@ -56,7 +56,10 @@ class BrokenConnection(Exception):
 
 
 class LoginRefusedError(InputError, ElsewhereError):
-    """ssh cannot log in. A retry will not help, and nothing is known of the node's jobs."""
+    """ssh cannot log in to a node, and a retry will not help.
+
+    Nothing is known of the node's jobs, so `run` and `eval` end as `unreachable`, with exit code 1.
+    """
 
     code = "login_refused"
 
