@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal, Self
 
 from tunelock.backends.optional import UNBUILT_IMAGE, Checks, Hardware, Images, Machines, Pricing
@@ -102,6 +103,9 @@ class Backend(Images, Machines, Pricing, Checks, ABC):
 
     # Making a backend from a target, and making it again from a job's claim.
 
+    claimed_place: Mapping[str, Any] = MappingProxyType({})
+    """The `place` from which the default `at` has rebuilt this backend. Empty for a target's."""
+
     def __init__(self, options: Any = None) -> None:
         """Keep the target's validated `Options` as `self.options`, if they are given."""
         if options is not None:
@@ -122,7 +126,9 @@ class Backend(Images, Machines, Pricing, Checks, ABC):
     @classmethod
     def at(cls, place: Mapping[str, Any]) -> Self:
         """Rebuild a backend from what its `place` returned."""
-        return cls(claimed_options(cls.Options, place["options"]))
+        backend = cls(claimed_options(cls.Options, place["options"]))
+        backend.claimed_place = place
+        return backend
 
     def origins(self) -> list[str]:
         """Return one line for each setting that was looked up, with where it came from."""

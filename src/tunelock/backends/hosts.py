@@ -1,4 +1,4 @@
-"""What the backends share that start jobs from a host: an SSH node, or a cluster's login node.
+"""The base of the backends that start jobs from a host: an SSH node, or a cluster's login node.
 
 They call tunelock's own functions there, and keep each job's files in a folder of the host.
 """

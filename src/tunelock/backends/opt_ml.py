@@ -16,7 +16,6 @@ ROOT = "/opt/ml"
 CHANNELS = f"{ROOT}/input/data"
 CHECKPOINTS = f"{ROOT}/checkpoints"
 
-
 _FAILURE_CHARACTERS = 1024
 
 

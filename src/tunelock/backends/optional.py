@@ -20,6 +20,11 @@ UNBUILT_IMAGE = "not-built-yet"
 """In the draft job that `check` gets, this stands for an image that is still to be built."""
 
 
+def pytorch_image(cuda: str = "12.6") -> str:
+    """Return PyTorch's own image at the tested version. CUDA 12 runs on older drivers than 13."""
+    return f"pytorch/pytorch:2.13.0-cuda{cuda}-cudnn9-runtime"
+
+
 class Images:
     """What a job runs in: a container image, or else the machine's own Python."""
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import psutil
 import torch
-from transformers import BitsAndBytesConfig
 
 from tunelock.chat.files import read_json, read_special_tokens, read_template
 from tunelock.chat.template import PLAIN_TEMPLATE
@@ -24,7 +23,7 @@ from tunelock.recipes.vllm_engine import Vllm
 
 @dataclass(frozen=True)
 class ModelFiles:
-    """What a set says about its model. Sets that agree in this share one load."""
+    """The files of a set's model, and how to load them. Equal values share one loaded model."""
 
     folder: Path
     base: Path | None
@@ -58,7 +57,7 @@ class ModelFiles:
         if not (sizes := gpu_sizes()):
             return Placement()
         config = models.load_config(self.weights, self.is_trusted)
-        if models.quantization_of(config) and not models.dequantizer(config):
+        if models.stays_quantized(config):
             stored = sum(file.stat().st_size for file in self.weights.glob("*.safetensors"))
             return place(stored, stored, len(sizes), min(sizes))
         model, each = models.build(models.model_class(config), config), _dtype().itemsize
@@ -134,12 +133,7 @@ def _load(files: ModelFiles, placement: Placement) -> Any:
         from tunelock.recipes.options import require
 
         require("bitsandbytes", "Evaluating a model that fits on these GPUs only in 4 bits")
-        options["quantization_config"] = BitsAndBytesConfig(
-            load_in_4bit=True,
-            bnb_4bit_quant_type="nf4",
-            bnb_4bit_use_double_quant=True,
-            bnb_4bit_compute_dtype=dtype,
-        )
+        options["quantization_config"] = models.nf4_config(dtype)
     if not files.adapter:
         return models.load_model(files.folder, **options)
     model = models.load_adapted(files.folder, files.base, **options)

@@ -60,7 +60,7 @@ def merge(
     target.mkdir(parents=True, exist_ok=True)
     config = models.load_config(base, trust_remote_code)
     with models.without_zero3():
-        if models.quantization_of(config) and not models.dequantizer(config):
+        if models.stays_quantized(config):
             # Such weights can be read only by their own layers, so they are loaded all at once.
             assert adapter is not None
             model = models.load_adapted(adapter, base, trust_remote_code=trust_remote_code)

@@ -17,6 +17,7 @@ from transformers import (
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
     AutoTokenizer,
+    BitsAndBytesConfig,
     FineGrainedFP8Config,
     GenerationMixin,
     Mxfp4Config,
@@ -51,8 +52,7 @@ def model_class(config: Any, adapter: Path | None = None) -> Any:
     declared = getattr(transformers, (config.architectures or [""])[0], None)
     if not (isinstance(declared, type) and issubclass(declared, GenerationMixin)):
         return AutoModelForCausalLM
-    is_multimodal = config.get_text_config() is not config
-    if adapter and is_multimodal and _is_for_text_model(adapter, build(declared, config)):
+    if adapter and _is_multimodal(config) and _is_for_text_model(adapter, build(declared, config)):
         return AutoModelForCausalLM
     return declared
 
@@ -82,6 +82,22 @@ def dequantizer(config: Any) -> Any:
     """Return the setting that unpacks MXFP4 or FP8 weights, which cannot be trained as they are."""
     setting = _DEQUANTIZERS.get(quantization_of(config))
     return setting and setting(dequantize=True)
+
+
+def stays_quantized(config: Any) -> bool:
+    """Return whether a model is loaded with its weights quantized, as they are stored."""
+    return bool(quantization_of(config)) and not dequantizer(config)
+
+
+def nf4_config(compute_dtype: Any, storage_dtype: Any = torch.uint8) -> Any:
+    """Return QLoRA's quantization: NF4, with its scales quantized too."""
+    return BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=compute_dtype,
+        bnb_4bit_quant_storage=storage_dtype,
+    )
 
 
 def load_model(folder: Path, *, adapter: Path | None = None, **options: Any) -> Any:
@@ -160,6 +176,10 @@ def add_adapter(model: Any, adapter: Path, base: Path, max_memory: Any = None) -
     return model.eval()
 
 
+def _is_multimodal(config: Any) -> bool:
+    return config.get_text_config() is not config
+
+
 def _is_remote(config: Any) -> bool:
     """Return whether a config's class is code that came with the model."""
     return type(config).__module__.startswith("transformers_modules")
@@ -236,14 +256,14 @@ def fix_base_model(model: Any) -> None:
 
 
 def may_skip_weights(model: Any) -> bool:
-    """Whether a batch of text can leave some weights unused: experts, or an image encoder."""
-    is_multimodal = model.config.get_text_config() is not model.config
-    return is_multimodal or any("experts" in name for name, _ in model.named_modules())
+    """Return whether a batch of text can leave weights unused: experts, or an image encoder."""
+    has_experts = any("experts" in name for name, _ in model.named_modules())
+    return has_experts or _is_multimodal(model.config)
 
 
 def towers(model: Any) -> list[str]:
     """Return the names of the modules that text never passes through, such as an image encoder."""
-    if model.config.get_text_config() is model.config:
+    if not _is_multimodal(model.config):
         return []
     parts = (model.get_decoder(), model.get_input_embeddings(), model.get_output_embeddings())
     for_text = {id(weight) for part in parts for weight in part.parameters()}

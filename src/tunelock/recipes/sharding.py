@@ -89,8 +89,8 @@ def load_model(folder: Path, args: Any, **options: Any) -> Any:
     is_sent = args.fsdp and args.fsdp_plugin_args["cpu_ram_efficient_loading"] and not args.use_cpu
     # accelerate sends no quantized weights.
     config = models.load_config(folder, options["trust_remote_code"])
-    stays_quantized = models.quantization_of(config) and not models.dequantizer(config)
-    if not is_sent or args.world_size == 1 or stays_quantized or "quantization_config" in options:
+    is_quantized = models.stays_quantized(config) or "quantization_config" in options
+    if not is_sent or args.world_size == 1 or is_quantized:
         return models.load_model(folder, **options)
     place = "cpu" if args.process_index == 0 else "meta"
     model = models.load_model(folder, **{**options, "device_map": place, "use_kernels": False})

@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 from datasets import Dataset
-from transformers import BitsAndBytesConfig
 
 from tunelock.chat import DEFAULT_MAX_LENGTH
 from tunelock.chat.files import read_own_template, read_template
@@ -283,14 +282,9 @@ class Training:
         if self.settings.quantize:
             options.require("bitsandbytes", "train.quantize")
             dtype = torch.bfloat16 if args.bf16 else torch.float16 if args.fp16 else torch.float32
-            placement["quantization_config"] = BitsAndBytesConfig(
-                load_in_4bit=True,
-                bnb_4bit_quant_type="nf4",
-                bnb_4bit_use_double_quant=True,
-                bnb_4bit_compute_dtype=dtype,
-                # FSDP shards only weights that are stored like their neighbours.
-                bnb_4bit_quant_storage=self._load_options["dtype"] if is_sharded else torch.uint8,
-            )
+            # FSDP shards only weights that are stored like their neighbours.
+            storage = self._load_options["dtype"] if is_sharded else torch.uint8
+            placement["quantization_config"] = models.nf4_config(dtype, storage)
         return placement
 
     def _load_tokenizer(self) -> None:

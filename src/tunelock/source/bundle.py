@@ -58,13 +58,13 @@ class Bundle:
 
 def hash_files(paths: Mapping[str, Path]) -> dict[str, BundleFile]:
     """Hash local files, given by their paths in a bundle."""
-    memory = hash_cache()
+    cache = hash_cache()
     files = {}
     for name, path in sorted(paths.items()):
         try:
             status = path.stat()
             executable = bool(status.st_mode & stat.S_IXUSR)
-            files[name] = BundleFile(path, digest_file(path, memory), status.st_size, executable)
+            files[name] = BundleFile(path, digest_file(path, cache), status.st_size, executable)
         except FileNotFoundError:
             raise _changed(path) from None
         except OSError as error:
@@ -73,6 +73,12 @@ def hash_files(paths: Mapping[str, Path]) -> dict[str, BundleFile]:
                 "Make it readable, or name it in .tunelockignore.",
             ) from None
     return files
+
+
+def first_line(path: Path) -> bytes:
+    """Return a file's first line with its line end, which tell what kind of script it is."""
+    with path.open("rb") as file:
+        return file.readline(4096)
 
 
 def check_size(sizes: Mapping[str, int], max_megabytes: float) -> None:

@@ -11,7 +11,7 @@ from tunelock.source import exclusions
 from tunelock.source.additions import add_overlay, add_package
 from tunelock.source.archives import unpack
 from tunelock.source.buckets import fetch_bucket
-from tunelock.source.bundle import Bundle, check_size, hash_files
+from tunelock.source.bundle import Bundle, check_size, first_line, hash_files
 from tunelock.source.folder import LINK_OUT, Selection, select_folder
 from tunelock.source.git_checkout import checkout
 from tunelock.source.git_refs import COMMIT, moved_to, resolve_commit
@@ -19,6 +19,7 @@ from tunelock.source.locations import ARCHIVE_SUFFIXES, BucketLocation, GitLocat
 from tunelock.source.mentions import find_mentions
 from tunelock.source.snapshots import snapshot
 from tunelock.spec.source import Pin, Source
+from tunelock.words import listed
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _LFS_POINTER_SIZES = range(120, 200)
@@ -175,7 +176,7 @@ def _selection_warnings(selection: Selection) -> Iterable[str]:
     if names := [
         name
         for name, path in selection.paths.items()
-        if name.endswith((".sh", ".bash")) and _first_line(path).endswith(b"\r\n")
+        if name.endswith((".sh", ".bash")) and first_line(path).endswith(b"\r\n")
     ]:
         yield (
             f"Shell scripts with Windows line ends: {_list(names)}. A shell takes the carriage "
@@ -183,11 +184,5 @@ def _selection_warnings(selection: Selection) -> Iterable[str]:
         )
 
 
-def _first_line(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.readline(4096)
-
-
 def _list(names: list[str]) -> str:
-    hidden = len(names) - _NAMES_SHOWN
-    return ", ".join(sorted(names)[:_NAMES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")
+    return listed(sorted(names), _NAMES_SHOWN)

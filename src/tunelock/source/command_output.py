@@ -37,28 +37,28 @@ class CommandOutput:
 
     def __init__(self) -> None:
         remember_own_output()
-        self._notes = {path.name: path for path in (home() / _FOLDER).glob("*")}
+        self._records = {path.name: path for path in (home() / _FOLDER).glob("*")}
 
     def includes(self, path: Path, status: os.stat_result) -> bool:
         """Return whether a file is such output. It may have grown or been renamed since."""
-        stored = self._notes.get(str(status.st_ino))
+        stored = self._records.get(str(status.st_ino))
         if stored is None:
             return False
         try:
-            note = _OutputRecord(**json.loads(stored.read_text()))
+            record = _OutputRecord(**json.loads(stored.read_text()))
         except (OSError, ValueError, TypeError):
             return False
-        if note.size:
-            return _describe(path, note.size).sha256 == note.sha256
+        if record.size:
+            return _describe(path, record.size).sha256 == record.sha256
         # Inode numbers are reused, and an empty start says nothing about the content.
-        if note.path != str(path):
+        if record.path != str(path):
             return False
         remember_output(path)
         return True
 
 
 def remember_own_output() -> None:
-    """Note the files that this process prints to: now, and with their content when it exits."""
+    """Record the files that this process prints to: now, and with their content when it exits."""
     for path in _own_output():
         remember_output(path)
         _remember_at_exit(path)
@@ -75,13 +75,13 @@ def _remember_at_exit(path: Path) -> None:
 
 
 def remember_output(path: Path) -> None:
-    """Note a file that a command has written, by its real path."""
+    """Record a file that a command has written, by its real path."""
     with suppress(OSError):
         status = path.stat()
         if stat.S_ISREG(status.st_mode):
-            note = json.dumps(asdict(_describe(path, _START_BYTES)))
+            record = json.dumps(asdict(_describe(path, _START_BYTES)))
             partial = home_folder(_FOLDER) / f"{status.st_ino}.{os.getpid()}"
-            partial.write_text(note)
+            partial.write_text(record)
             partial.replace(partial.with_suffix(""))
 
 

@@ -5,7 +5,7 @@ import re
 from difflib import get_close_matches
 
 from tunelock.errors import InputError, nearest_word, suggest
-from tunelock.source.bundle import Bundle
+from tunelock.source.bundle import Bundle, first_line
 from tunelock.source.imports import bundle_path, defines
 from tunelock.spec.root import Spec
 
@@ -118,7 +118,4 @@ def _is_shell(bundle: Bundle, file: str) -> bool:
 
 
 def _first_line(bundle: Bundle, file: str) -> bytes:
-    if file not in bundle.files:
-        return b""
-    with bundle.files[file].path.open("rb") as program:
-        return program.readline(4096)
+    return first_line(bundle.files[file].path) if file in bundle.files else b""

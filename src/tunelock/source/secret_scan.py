@@ -80,16 +80,16 @@ def is_known_clean(sha256: str) -> bool:
 
 def _find(files: Mapping[str, BundleFile]) -> Iterator[tuple[str, list[str]]]:
     """Yield each file that holds secrets, with their places. The same bytes are read only once."""
-    memory = _cache_folder()
+    cache_folder = _cache_folder()
     for name, file in sorted(files.items()):
-        places = _cached_scan(memory / file.sha256)
+        places = _cached_scan(cache_folder / file.sha256)
         if places is None:
             places = [f"line {line}: {kind}" for line, kind in dict(_scan(file.path)).items()]
             # The file may have changed since it was hashed.
             if digest_file(file.path) == file.sha256:
                 with suppress(OSError):
-                    memory.mkdir(exist_ok=True)
-                    (memory / file.sha256).write_text(json.dumps(places))
+                    cache_folder.mkdir(exist_ok=True)
+                    (cache_folder / file.sha256).write_text(json.dumps(places))
         if places:
             yield name, [f"{name}, {place}" for place in places]
 
@@ -98,9 +98,9 @@ def _cache_folder() -> Path:
     return hash_cache() / f"secret-scan-{_detector_version()}"
 
 
-def _cached_scan(note: Path) -> list[str] | None:
+def _cached_scan(entry: Path) -> list[str] | None:
     try:
-        return list(json.loads(note.read_bytes()))
+        return list(json.loads(entry.read_bytes()))
     except (OSError, ValueError):
         return None
 

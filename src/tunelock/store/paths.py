@@ -15,7 +15,7 @@ TOKENS = "tokens"
 
 
 def tree(digest: str) -> str:
-    """The prefix of files that are stored by their content: sources, rows, models, inputs."""
+    """Return the prefix of files that are stored by their content, such as sources and rows."""
     return f"{TREES}/{digest}"
 
 
@@ -40,32 +40,32 @@ def pin(name: str, reference_digest: str) -> str:
 
 
 def alias(name: str, alias: str) -> str:
-    """One numbered record for each time that `name@alias` was moved."""
+    """Return the prefix with one numbered record for each time that `name@alias` was moved."""
     return f"{ALIASES}/{name}/{alias}"
 
 
 def fresh_starts(name: str, key: str) -> str:
-    """One numbered marker for each time that these inputs were started with `--fresh`."""
+    """Return the prefix with one numbered marker for each `--fresh` start of these inputs."""
     return f"fresh/{name}/{key}"
 
 
 def smoke_runs(name: str) -> str:
-    """One record for each night of a smoke test."""
+    """Return the prefix with one record for each smoke run of a name."""
     return f"nights/{name}"
 
 
 def notice(name: str, key: str) -> str:
-    """The record of a sent notification or, with the key `last`, of the previous outcome."""
+    """Return the path of a sent notification or, with the key `last`, of the previous outcome."""
     return f"notices/{name}/{key}.json"
 
 
 def leftover(job: str) -> str:
-    """The claim of an ended job whose clean-up has failed. It outlives its run."""
+    """Return the path of the claim of a job whose clean-up has failed. It outlives its run."""
     return f"{LEFTOVERS}/{job}.json"
 
 
 def sweep_sizes(run: str) -> str:
-    """The sweeps that have tried a run, with their sizes. It is written before the run exists."""
+    """Return the path of the sizes of the sweeps that tried a run. It exists before the run."""
     return f"sweep-sizes/{run}.json"
 
 
@@ -98,12 +98,12 @@ class Sweep:
 
 
 def early_ledger(name: str, key: str) -> str:
-    """What endpoints have cost before a run was recorded. The run then takes it over."""
+    """Return the ledger of what endpoints cost before a run was recorded. The run takes it over."""
     return f"ledgers/{name}/{key}"
 
 
 def reservation(ledger: str, job: str, token: str) -> str:
-    """The budget reserved for a job. `token` tells apart commands that race for one name."""
+    """Return the path of a job's reservation. `token` tells apart commands that race for it."""
     return f"{ledger}/{job}/reserved-{token}.json"
 
 
@@ -173,7 +173,7 @@ class Run:
 
 
 def attempts(work: str) -> str:
-    """The attempts at one piece of work: a run's training, or one of its evaluations."""
+    """Return the prefix of the attempts at a run's training, or at one of its evaluations."""
     return f"{work}/attempts"
 
 

@@ -60,7 +60,6 @@ FLAVORS = {
     for name, (gpus, gpu, ram, disk, price) in _FLAVORS.items()
 }
 
-
 _PER_HOUR = {"second": 3600, "minute": 60, "hour": 1}
 _DUPLICATE_SECONDS = 120
 """Racing commands may start duplicate jobs, which are billed until they exit."""

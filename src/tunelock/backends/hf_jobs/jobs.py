@@ -14,9 +14,7 @@ from tunelock.store.hub import hub_errors, signed_in
 if TYPE_CHECKING:
     from huggingface_hub import HfApi, JobHardwareInfo, JobInfo
 
-
 PLATFORM = "Hugging Face Jobs"
-
 
 _TRIES = 3
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tunelock.backends.hf_jobs.options import HfJobsOptions
+from tunelock.backends.optional import pytorch_image
 from tunelock.errors import InputError, suggest
 from tunelock.job.description import Job
 from tunelock.job.runtime import ARCHIVE
@@ -15,8 +16,6 @@ from tunelock.store.hf_bucket import SCHEME, HfBucketStore, split_url
 from tunelock.store.hub import TOKEN_VARIABLE
 from tunelock.store.s3 import remote_errors, split_uri
 
-# CUDA 12 runs on older drivers than 13 does, and the Hub promises no version.
-_STOCK_IMAGE = "pytorch/pytorch:2.13.0-cuda{}-cudnn9-runtime"
 OWN_LABEL = {"tunelock": "job"}
 """The label of every job that tunelock starts."""
 RUNTIME_VARIABLE = "TUNELOCK_RUNTIME_URL"
@@ -31,9 +30,9 @@ _SECONDS_BEFORE_FALLBACK = 900
 
 
 def stock_image(options: HfJobsOptions) -> str:
-    """Return PyTorch's image. Its CUDA 12.6 build, which older drivers run, lacks Blackwell."""
+    """Return PyTorch's image. The Hub promises no driver, so only Blackwell gets CUDA 13."""
     has_blackwell = any(choice.flavor.startswith("rtx-pro") for choice in options.choices)
-    return _STOCK_IMAGE.format("13.0" if has_blackwell else "12.6")
+    return pytorch_image("13.0") if has_blackwell else pytorch_image()
 
 
 def runtime_path(job: Job) -> str:

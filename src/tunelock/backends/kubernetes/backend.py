@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any, Self
+from typing import Any
 
 from tunelock.backends.base import Backend, JobStatus, read_runtime
 from tunelock.backends.expiry import AWS_SESSION, check_aws_keys
@@ -53,16 +53,10 @@ class KubernetesBackend(Backend):
         super().__init__(options)
         self.nodes, self.poll_seconds = options.nodes, options.poll_seconds
         self.continuations, self.is_paid = options.max_continuations, options.price is not None
-        self._claimed: Object | None = None
-
-    @classmethod
-    def at(cls, place: Mapping[str, Any]) -> Self:
-        backend = super().at(place)
-        backend._claimed = place["cluster"]
-        return backend
 
     def place(self) -> dict[str, Any]:
-        return {**super().place(), "cluster": self._claimed or self._api.identify()}
+        cluster = self.claimed_place.get("cluster") or self._api.identify()
+        return {**super().place(), "cluster": cluster}
 
     def origins(self) -> list[str]:
         context = self._api.login.context
@@ -251,6 +245,6 @@ class KubernetesBackend(Backend):
 
     @cached_property
     def _api(self) -> Api:
-        if self._claimed:
-            return Api.at(self._claimed)
+        if cluster := self.claimed_place.get("cluster"):
+            return Api.at(cluster)
         return Api(self.options.context, self.options.namespace)

@@ -10,14 +10,14 @@ from typing import Any
 
 from tunelock.backends.kubernetes.api import Object
 from tunelock.backends.kubernetes.options import KubernetesOptions
+from tunelock.backends.optional import pytorch_image
 from tunelock.errors import InputError
 from tunelock.job.description import Job
 from tunelock.job.machine import HOSTS_VARIABLE, RANK_VARIABLE
 from tunelock.job.runtime import ARCHIVE
 from tunelock.job.stopping import FIRST_START, LIMIT_VARIABLE, START_VARIABLE
 
-# CUDA 12 runs on older drivers than 13 does.
-STOCK_IMAGE = "pytorch/pytorch:2.13.0-cuda12.6-cudnn9-runtime"
+STOCK_IMAGE = pytorch_image()
 CONTAINER = "main"
 OWNER_LABEL = "app.kubernetes.io/managed-by"
 JOB_LABEL = "batch.kubernetes.io/job-name"

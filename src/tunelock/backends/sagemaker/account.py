@@ -21,7 +21,6 @@ from tunelock.job.description import Job
 
 _SERVICE = "sagemaker.amazonaws.com"
 
-
 STORE_PREFIX = "tunelock"
 
 # Parts of an upload that was cut off are billed until they are aborted.
@@ -31,7 +30,6 @@ _ABORT_UPLOADS = {
     "Filter": {"Prefix": f"{STORE_PREFIX}/"},
     "AbortIncompleteMultipartUpload": {"DaysAfterInitiation": 7},
 }
-
 
 LONGEST_RUN = "Longest run time for a training job"
 

@@ -30,7 +30,6 @@ _SIGN_IN = "Sign in (`aws configure` or `aws sso login`), or name a 'profile' in
 # A boto3 session must not make two clients at once.
 _lock = threading.RLock()
 
-
 # Calls a second.
 _RATES = {
     "CreateTrainingJob": 1,

@@ -29,7 +29,6 @@ _ECR_HOST = re.compile(
     r"|csp\.hci\.ic\.gov)"
 )
 
-
 TESTED_TORCH = "2.13"
 OLDEST_TORCH = (2, 8)
 """The oldest torch that the recipes accept, as in the `train` extra."""

@@ -23,7 +23,6 @@ from tunelock.store import paths
 
 _SHORTEST_PENDING_SECONDS = 1800
 
-
 RUNTIME = f"{CHANNELS}/tunelock/{ARCHIVE}"
 HOME = "/tmp/tunelock"
 """SageMaker mounts the job's volume on `/tmp`. The system disk is small."""
@@ -36,7 +35,6 @@ USE_CUDA_COMPATIBILITY = (
     '[ "${b:-999}" -lt "${a:-0}" ]&&export LD_LIBRARY_PATH=$c${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH};'
     'exec "$@"'
 )
-
 
 # Fields that a target's `request` may not set, with the remedy. With one of them, the claim, the
 # run's key or the fallbacks would no longer describe the job.

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
-from typing import Any, Self
+from typing import Any
 
 from tunelock.backends.base import Ending, JobStatus
 from tunelock.backends.expiry import AWS_SESSION, check_aws_keys
@@ -53,16 +53,9 @@ class SlurmBackend(HostBackend):
         super().__init__(options)
         self.nodes, self.poll_seconds = options.nodes, options.poll_seconds
         self.continuations = options.max_continuations
-        self._claimed_cluster: str | None = None
-
-    @classmethod
-    def at(cls, place: Mapping[str, Any]) -> Self:
-        backend = super().at(place)
-        backend._claimed_cluster = place["cluster"]
-        return backend
 
     def place(self) -> dict[str, Any]:
-        return {**super().place(), "cluster": self._claimed_cluster or self._cluster}
+        return {**super().place(), "cluster": self.claimed_place.get("cluster") or self._cluster}
 
     def count_gpus(self, variables: Mapping[str, str]) -> int | None:
         # GPUs that are asked for through `sbatch` cannot be counted.
@@ -179,9 +172,10 @@ class SlurmBackend(HostBackend):
 
     def _require_cluster(self) -> None:
         """Refuse to ask another cluster about a job, since it would seem to have vanished."""
-        if self._claimed_cluster and self._claimed_cluster != self._cluster:
+        claimed = self.claimed_place.get("cluster")
+        if claimed and claimed != self._cluster:
             raise ElsewhereError(
-                f"The job is on the cluster '{self._claimed_cluster}', and {self._host} belongs to "
+                f"The job is on the cluster '{claimed}', and {self._host} belongs to "
                 f"'{self._cluster}'.",
                 "Run this on a login node of that cluster.",
             )

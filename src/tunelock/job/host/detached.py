@@ -73,18 +73,8 @@ class JobFolder:
             command = [*queue, self.name, json.dumps(asdict(gpus)), *command]
         self.set_state("queued" if gpus else "running", None)
         (self.path / "boot").write_text(_boot_id())
-        with (self.path / "log").open("ab") as log:
-            subprocess.run(
-                ["/bin/sh", "-c", _DETACH, "sh", *command],
-                cwd=self.path,
-                env={**variables, processes.MARKER: self._marker},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=[lock.fileno()],
-                start_new_session=True,
-                check=True,
-            )
+        marked = {**variables, processes.MARKER: self._marker}
+        detach(_DETACH, ["sh", *command], self.path, marked, lock)
 
     def has_started(self) -> bool:
         if (self.path / "started").exists():
@@ -166,6 +156,27 @@ class JobFolder:
         with suppress(FileNotFoundError):
             return (self.path / "boot").read_text() != _boot_id()
         return False
+
+
+def detach(
+    script: str, arguments: list[str], folder: Path, variables: Mapping[str, str], lock: IO[bytes]
+) -> None:
+    """Run a shell script that leaves a process behind. `arguments` start with its `$0`.
+
+    That process has a session of its own, holds `lock`, and prints to the folder's log.
+    """
+    with (folder / "log").open("ab") as log:
+        subprocess.run(
+            ["/bin/sh", "-c", script, *arguments],
+            cwd=folder,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[lock.fileno()],
+            start_new_session=True,
+            check=True,
+        )
 
 
 def live_jobs(home: Path) -> list[str]:

@@ -19,6 +19,7 @@ from tunelock.file_locks import is_held, try_lock
 from tunelock.job import processes
 from tunelock.job.description import JOB_NAME
 from tunelock.job.host import node
+from tunelock.job.host.detached import detach
 from tunelock.store.folder import FolderStore
 
 _ANSWER_SECONDS = 120
@@ -224,18 +225,9 @@ def _start_staging(folder: Path, job_id: str, script: str, variables: dict[str, 
     lock = try_lock(folder / "staging")
     if lock is None:
         return
-    with lock, (folder / "log").open("ab") as log:
-        subprocess.run(
-            ["/bin/sh", "-c", _STAGE_THEN_RELEASE, job_id, *_bash(script)],
-            cwd=folder,
-            env={**_cleaned(variables), processes.MARKER: f"staging/{folder.name}"},
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            pass_fds=[lock.fileno()],
-            start_new_session=True,
-            check=True,
-        )
+    marked = {**_cleaned(variables), processes.MARKER: f"staging/{folder.name}"}
+    with lock:
+        detach(_STAGE_THEN_RELEASE, [job_id, *_bash(script)], folder, marked, lock)
 
 
 def _bash(script: str) -> list[str]:

@@ -15,7 +15,7 @@ from transformers import CONFIG_MAPPING, MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
 
 from tunelock.chat.files import read_json
 from tunelock.errors import InputError, suggest
-from tunelock.findings import Finding
+from tunelock.findings import TRY_A_SHORT_RUN, Finding
 from tunelock.recipes.lora import (
     absent_targets,
     has_experts,
@@ -94,7 +94,7 @@ def check_adapter(job: RehearsalJob, config: Any) -> tuple[Finding, Adapter | No
         return finding_of("lora", "failed", problems), None
     if adapter is None:
         message = f"{unknown}, so the adapter's targets are unchecked."
-        return Finding("lora", "could_not_check", message, "Try a short run first."), None
+        return Finding("lora", "could_not_check", message, TRY_A_SHORT_RUN), None
     if cautions:
         return finding_of("lora", "warning", cautions), adapter
     message = f"The adapter trains {adapter.weights:,} weights in {len(adapter.modules)} modules."

@@ -53,21 +53,21 @@ class _ShortTraining(Training):
 
     def __init__(self, settings: Settings, state: LaunchState) -> None:
         super().__init__(asdict(settings), Progress())
-        self._stage = state
+        self._state = state
 
     def _load_tokenizer(self) -> None:
         """Load the tokenizer once for all launches, since a large one takes seconds."""
-        if self._stage.tokenizer is None:
-            self._stage.begin("reading the rows")
+        if self._state.tokenizer is None:
+            self._state.begin(READING_ROWS)
             super()._load_tokenizer()
-            self._stage.tokenizer = self.tokenizer, self.encoder
-            self._stage.begin("loading")
-        self.tokenizer, self.encoder = self._stage.tokenizer
+            self._state.tokenizer = self.tokenizer, self.encoder
+            self._state.begin("loading")
+        self.tokenizer, self.encoder = self._state.tokenizer
 
     def datasets(
         self, columns: Mapping[str, Any], encode: Encode, depends_on: object = None
     ) -> dict[str, Any]:
-        state = self._stage
+        state = self._state
 
         def encode_cropped(row: Row) -> tuple[list[Row], bool]:
             if (key := json.dumps(row)) not in state.encoded:
@@ -84,7 +84,7 @@ class _ShortTraining(Training):
         }
 
     def _cropped(self, record: Row) -> Row:
-        state, ids = self._stage, {k: v for k, v in record.items() if k.endswith("_ids")}
+        state, ids = self._state, {k: v for k, v in record.items() if k.endswith("_ids")}
         answers = [len(tokens) for key, tokens in ids.items() if key != "prompt_ids"]
         length = len(ids.get("prompt_ids", ())) + max(answers, default=0)
         state.longest = max(
@@ -101,14 +101,14 @@ class _ShortTraining(Training):
     def run(self, trainer_class: Any, callbacks: Sequence[Any] = (), **trl: Any) -> None:
         if rewards := trl.get("reward_funcs"):
             trl["reward_funcs"] = [
-                self._stage.rewards.guarded(*each) for each in enumerate(rewards)
+                self._state.rewards.guarded(*each) for each in enumerate(rewards)
             ]
         if self.places.resume_from is None:
             trainer_class = type("Trainer", (_StopsAfterAStep, trainer_class), {})
         super().run(trainer_class, callbacks, **trl)
 
     def _export(self, trainer: Any, metrics: Mapping[str, float]) -> None:
-        self._stage.begin("exporting")
+        self._state.begin("exporting")
         super()._export(trainer, metrics)
 
 

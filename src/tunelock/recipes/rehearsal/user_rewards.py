@@ -57,7 +57,7 @@ class GuardedRewards:
 
     def __init__(self, job: RehearsalJob, group: int) -> None:
         """`group` is the job's own number of completions for each prompt."""
-        self._brief = job
+        self._job = job
         self._group = group
         # The judge is paid for, and its control pairs try it before the job.
         self._entries = [_SUBSTITUTE if e["name"] == "judge" else e for e in job.settings.rewards]
@@ -131,8 +131,8 @@ class GuardedRewards:
     ) -> Iterator[None]:
         """Raise `RewardError` for a failure that the job would have, and warn of any other."""
         name, started = self._entries[index]["name"], time.monotonic()
-        self._brief.write_phase(f"in the reward '{name}'")
-        with no_network() as network, mock.patch.dict(os.environ, self._brief.env):
+        self._job.write_phase(f"in the reward '{name}'")
+        with no_network() as network, mock.patch.dict(os.environ, self._job.env):
             try:
                 with time_limit(SECONDS - self._spent[index]):
                     yield
@@ -166,11 +166,11 @@ class GuardedRewards:
                 self.warnings[index] = warning
                 self.is_partial |= is_untried
         self._spent[index] += time.monotonic() - started
-        self._brief.write_phase("training")
+        self._job.write_phase("training")
 
     def _may_differ_in_the_job(self, error: BaseException) -> bool:
         if _NEEDS_A_GPU.search(str(error)) or any(
-            secret in str(error) and secret not in os.environ for secret in self._brief.secrets
+            secret in str(error) and secret not in os.environ for secret in self._job.secrets
         ):
             return True
         # What stands for an input is a path only once the job has fetched it.
@@ -178,7 +178,7 @@ class GuardedRewards:
             return True
         lacks_variable = isinstance(error, KeyError) and str(error).isupper()
         lacks = lacks_variable or isinstance(error, ImportError | OSError)
-        return lacks and not self._brief.runs_here
+        return lacks and not self._job.runs_here
 
 
 def _reordered(given: Mapping[str, Any], count: int, order: list[int]) -> dict[str, Any]:

@@ -25,7 +25,6 @@ _ANSWER_SECONDS = 900
 
 _links: dict[tuple[int, str], Link] = {}
 
-
 _IMPORT = re.compile(r"^from (tunelock[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
