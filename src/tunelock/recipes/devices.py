@@ -1,8 +1,9 @@
-"""Chooses the device, and the precision that suits it."""
+"""Chooses the device, and the precision and the kernels that suit it."""
 
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import Any
 
 import torch
@@ -38,6 +39,23 @@ def _require_gpus(count: int) -> None:
 
 def has_fast_bf16(device: str) -> bool:
     return device == "cuda" and bool(torch.cuda.is_bf16_supported(including_emulation=False))
+
+
+def use_onednn(model: Any) -> None:
+    """Have oneDNN compute the linear layers of a model that is only evaluated on an x86 CPU.
+
+    torch gives float32 products to MKL, which on AMD's CPUs takes nearly twice as long.
+    """
+    if not (torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()):
+        return
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear and layer.weight.dtype == torch.float32:
+            layer.forward = partial(_onednn_linear, layer.weight, layer.bias)
+
+
+def _onednn_linear(weight: Any, bias: Any, states: Any) -> Any:
+    # The kernel that `torch.compile` uses. It reads the weight in place.
+    return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
 
 
 def device_options(given: dict[str, Any]) -> dict[str, Any]:

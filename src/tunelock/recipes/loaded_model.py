@@ -17,7 +17,7 @@ from tunelock.placement import NF4_BYTES, Placement, place, room_for_weights
 from tunelock.recipes import models
 from tunelock.recipes.attention import Tokens
 from tunelock.recipes.decoding import Decoder, HasStopped, Request
-from tunelock.recipes.devices import find_device, has_fast_bf16
+from tunelock.recipes.devices import find_device, has_fast_bf16, use_onednn
 from tunelock.recipes.vllm_engine import Vllm
 
 
@@ -85,6 +85,8 @@ class LoadedModel:
             declared = read_json(files.weights / "generation_config.json").get("eos_token_id")
         else:
             self.model = _load(files, placement)
+            if find_device() == "cpu":
+                use_onednn(self.model)
             self.context = models.context_length(self.model) or sys.maxsize
             quantization = models.quantization_of(self.model.config)
             declared = self.model.generation_config.eos_token_id
