@@ -362,6 +362,18 @@ def test_a_requeued_job_goes_on_with_no_command_waiting(project, on_slurm):
 
 
 @pytest.mark.chaos
+def test_a_requeued_job_that_was_cancelled_in_the_queue_stays_cancelled(project, on_slurm):
+    attempts = started(project.stepper("hold@3"))
+    project.held()
+    name = attempts.latest().job.name
+    on_slurm.occupy("high", "--wrap=sleep 600")
+    until(lambda: on_slurm.queue("--states=PENDING", f"--name={name}"), "Slurm to requeue the job")
+    on_slurm.run("scancel", f"--name={name}")
+    on_slurm.await_forgetting(name)
+    assert attempts.latest().state == "cancelled"
+
+
+@pytest.mark.chaos
 def test_a_job_that_slurm_ends_at_its_limit_is_continued(project, on_slurm):
     attempts = started(project.stepper("hold@3").set({"recovery.max_attempts": 1}))
     project.held()

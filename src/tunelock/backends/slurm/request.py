@@ -14,10 +14,17 @@ from tunelock.job.stage import STAGE_FLAG
 from tunelock.job.stopping import LIMIT_VARIABLE, START_VARIABLE
 from tunelock.spec.image import DOCKER_HUB, ImageName
 
-# The trap keeps the shell alive while the runner, which gets its own SIGTERM, saves.
+# Slurm counts a restart as soon as it requeues a job, and its note in the log does not say so.
+# The last trap keeps the shell alive while the runner, which gets its own SIGTERM, saves.
 _MARK_START_AND_END = """\
 : > started
-trap ': > ended' EXIT
+rm -f requeued
+mark_end() {
+    : > ended
+    restarts=$(squeue -h -j "$SLURM_JOB_ID" -O RestartCnt)
+    if (( restarts > ${SLURM_RESTART_COUNT:-0} )); then : > requeued; fi
+}
+trap mark_end EXIT
 trap : TERM"""
 # Slurm is asked for the limit, since the partition's default or `time-min` may have set it.
 _DESCRIBE_ALLOCATION = f"""\

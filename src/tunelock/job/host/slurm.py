@@ -123,7 +123,7 @@ def describe(home: str, name: str, environment: dict[str, str]) -> dict[str, Any
     folder = _folder(home, name)
     job = _chosen(folder, _listed(name, environment))
     if job is None:
-        job = Listed(_read(folder / "id"), _state_from_log(folder), "", "", "")
+        job = Listed(_read(folder / "id"), _state_of_forgotten(folder), "", "", "")
     seconds = None
     with suppress(FileNotFoundError):
         started, ended = ((folder / marker).stat().st_mtime for marker in ("started", "ended"))
@@ -176,8 +176,11 @@ def _chosen(folder: Path, copies: list[Listed]) -> Listed | None:
     return next((job for job in copies if job.id == recorded or not recorded), None)
 
 
-def _state_from_log(folder: Path) -> str:
+def _state_of_forgotten(folder: Path) -> str:
     """Return how a forgotten job ended if Slurm ended it, since it then notes that in the log."""
+    # It went back to the queue and never started again, so it was cancelled there.
+    if (folder / "requeued").exists():
+        return "CANCELLED"
     with suppress(FileNotFoundError), (folder / "log").open("rb") as log:
         log.seek(max(log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES, 0))
         if notices := _KILL_NOTICE.findall(log.read().decode(errors="replace")):
