@@ -35,6 +35,11 @@ def test_dpo_carries_on_from_an_sft_adapter(launch, tiny_model, lora):
     )
 
 
-def test_reference_scores_can_be_computed_beforehand(launch):
-    job = launch("dpo", ROWS["dpo"], args={"max_steps": 1, "precompute_ref_log_probs": True})
+def test_reference_scores_are_computed_beforehand_with_signs_of_life(launch, monkeypatch):
+    monkeypatch.setattr("tunelock.recipes.program._HEARTBEAT_SECONDS", -1)
+    args = {"max_steps": 1, "precompute_ref_log_probs": True, "precompute_ref_batch_size": 1}
+    job = launch("dpo", ROWS["dpo"], args=args)
     assert "ref_chosen_logps" in job.batches[0]
+    # The runner counts a hang from the last of these, so each batch must give one.
+    phases = [record["phase"] for record in job.progress("phase")]
+    assert phases.count("loading") > len(ROWS["dpo"])
