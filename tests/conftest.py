@@ -1,5 +1,6 @@
 """Keeps every test on this machine, and away from the developer's own state."""
 
+import gc
 import os
 import signal
 
@@ -7,6 +8,9 @@ import pytest
 from hypothesis import settings
 
 from tunelock.orchestrator.home_server import HomeServer
+
+# With torch, Prefect and every test in memory, Python's usual 700 makes for many slow collections.
+gc.set_threshold(100_000)
 
 for name in list(os.environ):
     if (
@@ -41,7 +45,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = [f"tests.support.{name}" for name in ("hub", "models", "projects", "s3")]
+pytest_plugins = [f"tests.support.{name}" for name in ("direct", "hub", "models", "projects", "s3")]
 
 
 @pytest.fixture(scope="session", autouse=True)

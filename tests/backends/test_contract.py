@@ -3,15 +3,19 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from tests.support.aws import aws, needs_containers  # noqa: F401
 from tests.support.hf import hf, on_hf_jobs  # noqa: F401
+from tests.support.projects import chain
 from tests.support.waiting import is_alive, until
 from tunelock.backends import backend_at
 from tunelock.job.processes import workers
 from tunelock.runs.catalog import find_run
+
+pytestmark = pytest.mark.without_prefect
 
 
 @pytest.fixture(params=["local", "sagemaker", "ssh", "hf_jobs", "slurm", "kubernetes"])
@@ -33,16 +37,18 @@ def read_to_the_end(backend, job_id, cursor=None):
     return lines + more, cursor
 
 
-def test_a_job_is_found_followed_and_never_started_twice(project, attempt):
+def test_a_job_is_found_listed_followed_downloaded_and_never_started_twice(project, attempt):
     job, backend = attempt.job, backend_at(json.loads(json.dumps(attempt.backend.place())))
     job_id = backend.find(job.name)
     assert backend.status(job_id).state == "running"
+    assert job.name in backend.live_jobs()
     until(lambda: "step 3/6 loss 0.333" in read_to_the_end(backend, job_id)[0])
     early, cursor = read_to_the_end(backend, job_id)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: backend.submit(job, {}), range(4)))
     project.release()
     until(lambda: backend.status(job_id).state == "ended")
+    assert job.name not in backend.live_jobs()
     backend.submit(job, {})
     backend.cancel(job_id)
     assert (backend.status(job_id).state, project.starts()) == ("ended", [0])
@@ -50,6 +56,9 @@ def test_a_job_is_found_followed_and_never_started_twice(project, attempt):
     assert [line.split()[1] for line in lines if line.startswith("step")] == [
         f"{step}/6" for step in range(1, 7)
     ]
+    report = project.run()
+    assert (report.status, report.attempts) == ("succeeded", 1), report.error
+    assert Path(report.output_dir, "model.txt").read_text() == chain(6)
 
 
 def test_rendering_starts_nothing_and_cancelling_ends_every_process(project, attempt):
@@ -64,11 +73,3 @@ def test_rendering_starts_nothing_and_cancelling_ends_every_process(project, att
     backend.cancel(job_id)
     until(lambda: backend.status(job_id).state == "ended")
     assert not any(map(is_alive, processes))
-
-
-def test_a_job_is_listed_for_as_long_as_it_lives(project, attempt):
-    backend, name = attempt.backend, attempt.job.name
-    assert name in backend.live_jobs()
-    project.release()
-    until(lambda: backend.status(backend.find(name)).state == "ended")
-    assert name not in backend.live_jobs()

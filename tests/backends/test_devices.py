@@ -24,6 +24,8 @@ from tunelock.runs.jobs import auto_processes, training_job
 from tunelock.runs.keys import run_inputs
 from tunelock.runs.staged import Staged, StagedSource
 
+pytestmark = pytest.mark.without_prefect
+
 IDLE = f"import os, signal; print(os.environ.get('{VISIBLE}'), flush=True); signal.pause()"
 
 

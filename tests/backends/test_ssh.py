@@ -19,6 +19,8 @@ from tunelock.pipeline.loading import load_context
 from tunelock.runs.catalog import find_run
 from tunelock.runs.jobs import draft_job
 
+pytestmark = pytest.mark.without_prefect
+
 SECRET = "s3cret-'$x\"-value"
 PROGRAM = """
 import json, os, pathlib, sys
@@ -111,6 +113,7 @@ def test_a_bare_node_builds_its_environment_once_and_keeps_no_secret(
     assert on_ssh.cable.connections == 1
 
 
+@pytest.mark.with_prefect
 def test_a_cut_connection_loses_nothing_and_a_reboot_is_resumed(project, on_ssh):
     project.stepper("hold@3", "hold@5")
     attempts = find_run(project.run(wait=False).run).training
@@ -209,6 +212,7 @@ def test_a_bad_option_is_refused(project, options, message):
 
 
 @pytest.mark.chaos
+@pytest.mark.with_prefect
 def test_a_real_model_is_trained_and_evaluated_over_a_cut_connection(project, on_ssh, tiny_model):
     project.sft(tiny_model).set({"train.args.save_steps": 5})
 

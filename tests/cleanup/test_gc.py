@@ -8,6 +8,8 @@ import tunelock
 from tests.support.direct import run_directly
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.without_prefect
+
 
 def files_of(project):
     return {file for file in project.store.rglob("*") if file.is_file()}
@@ -16,10 +18,10 @@ def files_of(project):
 def test_it_only_shows_until_told_and_spares_the_result(project):
     done = project.stepper().run()
     before = files_of(project)
-    shown = project.cli("gc", "--json").json
+    shown = project.call("gc", "--json").json
     assert files_of(project) == before
     assert "a finished run's checkpoint" in {item["what"] for item in shown["items"]}
-    project.cli("gc", "--yes")
+    project.call("gc", "--yes")
     assert project.stored_checkpoints().keys() == {"checkpoint-6"}
     shutil.rmtree(done.output_dir)
     assert project.run().steps["submit"] == "cached"
@@ -29,10 +31,10 @@ def test_live_and_unfinished_runs_keep_what_they_need(project):
     failed = project.stepper("oom@3", "hold@3").run()
     live = project.run(overrides={"train.args.steps": 8}, resume_from=failed.run, wait=False)
     project.held()
-    assert "may still be running" in project.cli("gc", live.run, "--yes", code=2).err
-    assert f"{live.run} builds on it" in project.cli("gc", failed.run, "--yes", code=2).err
+    assert "may still be running" in project.call("gc", live.run, "--yes", code=2).err
+    assert f"{live.run} builds on it" in project.call("gc", failed.run, "--yes", code=2).err
     until(lambda: len(list(project.store.glob("runs/*/attempts/1/job/checkpoint/*/*.json"))) == 2)
-    project.cli("gc", "--keep", "0", "--yes")
+    project.call("gc", "--keep", "0", "--yes")
     project.release()
     assert tunelock.run(live.run).status == tunelock.run(failed.run).status == "succeeded"
     assert project.starts() == [0, 2, 2]
@@ -45,11 +47,12 @@ def test_keep_deletes_old_runs_with_their_files_but_not_the_last_result(project)
         project.write("notes.txt", str(version))
         reports.append(project.run())
     old, good, failed = reports
-    assert project.cli("gc", failed.run).out.count("the whole run") == 1
-    assert {i["run"] for i in project.cli("gc", old.run, "--json").json["items"]} == {old.run, None}
+    assert project.call("gc", failed.run).out.count("the whole run") == 1
+    items = project.call("gc", old.run, "--json").json["items"]
+    assert {item["run"] for item in items} == {old.run, None}
     trees = len(list(project.store.glob("trees/*")))
-    project.cli("gc", "--keep", "1", "--yes")
-    assert [run["run"] for run in project.cli("runs", "--json").json] == [failed.run, good.run]
+    project.call("gc", "--keep", "1", "--yes")
+    assert [run["run"] for run in project.call("runs", "--json").json] == [failed.run, good.run]
     assert (Path(old.output_dir).exists(), Path(good.output_dir).exists()) == (False, True)
     assert len(list(project.store.glob("trees/*"))) == trees - 1
     with pytest.raises(tunelock.InputError, match="There is no run"):
@@ -96,7 +99,7 @@ def test_plain_gc_keeps_a_scripts_newest_and_best_checkpoints_and_undelivered_fi
     before = weights_in(workspace)
     assert "model in the working folder" in before
     assert "step 10" in weights_in(project.store)
-    out = project.cli("gc", "--yes").out
+    out = project.call("gc", "--yes").out
     assert weights_in(project.store) == {"step 9", "step 11", "final model"}
     assert weights_in(workspace) == before
     assert f"{workspace} may hold files that were not delivered" in out
@@ -107,7 +110,7 @@ def test_plain_gc_keeps_a_scripts_newest_and_best_checkpoints_and_undelivered_fi
 def test_a_damaged_newest_checkpoint_supersedes_no_other(project):
     run_directly(project.stepper().spec)
     next(project.stored_checkpoints()["checkpoint-6"].rglob("state.json")).unlink()
-    project.cli("gc", "--yes")
+    project.call("gc", "--yes")
     assert set(project.stored_checkpoints()) == {"checkpoint-4", "checkpoint-6"}
 
 
@@ -128,7 +131,7 @@ def test_keep_spares_the_best_the_newest_passing_the_published_and_other_homes_r
     theirs = train(0.7)
     use_home("home")
 
-    answer = project.cli("gc", "--keep", "1", "--yes", "--json").json
+    answer = project.call("gc", "--keep", "1", "--yes", "--json").json
     assert listed(project) == {best, published, passing, failure, theirs}
     assert {item["run"] for item in answer["items"] if item["what"] == "a run"} == {
         old,
@@ -143,7 +146,7 @@ def test_keep_spares_the_best_the_newest_passing_the_published_and_other_homes_r
 
     notes = project.home / "outputs" / best / "notes.txt"
     notes.write_text("mine")
-    assert "1 file that the run did not write" in project.cli("gc", best, theirs, "--yes").out
+    assert "1 file that the run did not write" in project.call("gc", best, theirs, "--yes").out
     assert listed(project) == {published, passing, failure}
     assert list(notes.parent.iterdir()) == [notes]
 
@@ -155,9 +158,9 @@ def test_a_store_of_format_1_keeps_its_runs_and_frees_a_recipes_checkpoint(proje
     # A run that is not known here is looked for in the stores of this folder's specs.
     project.set({"name": "recipe", "train.method": "script", "train.entry": "train.py"})
     project.write("train.py", "")
-    project.cli("show", "recipe")
+    project.call("show", "recipe")
     assert project.stored_checkpoints()
-    kept = project.cli("gc", "--keep", "0", "--yes", "--json").json["kept"]
+    kept = project.call("gc", "--keep", "0", "--yes", "--json").json["kept"]
     assert (listed(project), project.stored_checkpoints()) == (before, {})
     assert {item["why"] for item in kept} == {"it was started from another home"}
 
@@ -168,5 +171,5 @@ def test_read_only_caches_are_deleted(project, use_home):
     (folder / "module.py").touch()
     for each in (folder, folder.parent):
         each.chmod(0o555)
-    project.cli("gc", "--caches", "--yes")
+    project.call("gc", "--caches", "--yes")
     assert not (project.home / "environments").exists()

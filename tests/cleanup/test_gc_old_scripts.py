@@ -15,11 +15,11 @@ def test_gc_keeps_its_newest_checkpoint_and_its_undelivered_model(project, monke
     with tarfile.open(ARCHIVE) as tar:
         tar.extractall(project.root, filter="data")
     # This makes the store known to the new home.
-    assert project.script("").set({"name": "saves"}).cli("show", "saves").code == 0
+    assert project.script("").set({"name": "saves"}).call("show", "saves").code == 0
 
     def weights():
         return {file.read_text() for file in project.store.rglob("weights")}
 
     assert weights() == {"step 9", "step 10", "step 11", "final model"}
-    project.cli("gc", "--yes")
+    project.call("gc", "--yes")
     assert weights() == {"step 11", "final model"}

@@ -9,6 +9,8 @@ import pytest
 import tunelock
 from tunelock.pipeline.loading import load_context
 
+pytestmark = pytest.mark.without_prefect
+
 
 @pytest.mark.parametrize("method", ["sft", "dpo", "grpo"])
 def test_init_writes_a_valid_spec(project, method):
@@ -78,6 +80,7 @@ def test_a_mistake_is_one_message_and_one_json_object(project, arguments, messag
     assert "Traceback" not in answer.err
 
 
+@pytest.mark.with_prefect
 def test_a_refused_run_has_one_code_and_hint_in_json_and_in_python(project):
     project.stepper().set({"publish": "./"})
     refused = project.cli("run", "spec.yaml", "--json", code=2).json

@@ -1,7 +1,7 @@
 """The whole flow on each real scheduler, with a tiny real model that is trained and evaluated.
 
 A cluster's fixture `on_NAME` points `project` at it, and gives an object with `target(**options)`,
-`preempt()` and `jobs()`.
+`preempt()` and `jobs()`. In `make test`, backends/test_contract.py runs a script on each.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +14,8 @@ from tests.support.direct import run_directly
 from tests.support.kubernetes import kubernetes, kubernetes_daemons, on_kubernetes  # noqa: F401
 from tests.support.slurm import on_slurm, slurm, slurm_daemons  # noqa: F401
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.chaos
 
 STEPS = list(range(30))
 # Loaded into the recipe's process. It notes each step, and once waits at step 10 to be stopped.
@@ -60,14 +62,6 @@ def steps_of(project):
     return [note["step"] for note in project.notes("steps")]
 
 
-def test_a_model_is_trained_downloaded_and_evaluated(project, cluster):
-    report = project.run()
-    assert_learned(report)
-    assert (report.attempts, len(cluster.jobs()), steps_of(project)) == (1, 2, STEPS)
-    assert project.run().steps["submit"] == "cached"
-
-
-@pytest.mark.chaos
 def test_a_preempted_training_resumes(project, cluster):
     (project.control / "pause").touch()
 
@@ -84,7 +78,6 @@ def test_a_preempted_training_resumes(project, cluster):
     assert "from checkpoint-11" in "\n".join(tunelock.Handle(report.run).logs())
 
 
-@pytest.mark.chaos
 def test_a_training_goes_on_after_the_time_limit(project, cluster):
     (project.control / "pause").touch()
     project.set({**cluster.target(max_runtime="2m"), "recovery.max_attempts": 1})
@@ -93,7 +86,6 @@ def test_a_training_goes_on_after_the_time_limit(project, cluster):
     assert (report.attempts > 1, steps_of(project)) == (True, STEPS)
 
 
-@pytest.mark.chaos
 def test_two_nodes_train_one_model(project, cluster):
     report = run_directly(project.set(cluster.target(nodes=2)).spec)
     assert_learned(report)
@@ -103,7 +95,6 @@ def test_two_nodes_train_one_model(project, cluster):
     assert len({note["host"] for note in notes}) == 2
 
 
-@pytest.mark.chaos
 def test_eight_commands_at_once_give_one_training(project, cluster):
     commands = [project.start("run", project.spec, "--json") for _ in range(8)]
     answers = [project.finish(command) for command in commands]
@@ -111,3 +102,6 @@ def test_eight_commands_at_once_give_one_training(project, cluster):
     assert len({answer.json["run"] for answer in answers}) == 1
     assert all(answer.json["evaluation"]["passed"] for answer in answers)
     assert (len(cluster.jobs()), steps_of(project)) == (2, STEPS)
+    again = project.run()
+    assert_learned(again)
+    assert (again.attempts, again.steps["submit"]) == (1, "cached")

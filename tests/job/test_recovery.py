@@ -13,6 +13,8 @@ from tests.support.rigs import mlflow_on_path  # noqa: F401
 from tests.support.waiting import is_alive, until
 from tunelock.store.trees import files_under
 
+pytestmark = pytest.mark.without_prefect
+
 
 def model_of(report):
     return Path(report.output_dir, "model.txt").read_text()
@@ -26,7 +28,7 @@ def test_a_crash_and_a_torn_save_are_restarted_inside_one_job(project):
 def test_a_hang_that_keeps_printing_is_ended_with_its_stacks(project):
     report = project.stepper("hang@3").set({"recovery.hang_seconds": 3}).run()
     assert model_of(report) == chain(6)
-    assert " in act" in project.cli("logs", project.name).out
+    assert " in act" in project.call("logs", project.name).out
 
 
 def test_exit_0_before_the_last_step_is_no_success(project):
@@ -99,9 +101,10 @@ def test_only_the_last_few_checkpoints_are_kept(project):
 
 def test_a_store_on_the_same_disk_gets_a_warning(project):
     project.stepper("hold@3").run(wait=False)
-    until(lambda: "only on this machine's disk" in project.cli("logs", project.name).out)
+    until(lambda: "only on this machine's disk" in project.call("logs", project.name).out)
 
 
+@pytest.mark.with_prefect
 def test_resume_from_is_offered_and_continues_under_new_settings(project):
     failed = project.stepper("oom@5").run()
     assert f"--resume-from {failed.run}" in failed.error

@@ -62,7 +62,7 @@ def test_a_job_that_was_progressing_says_that_running_it_again_can_help(project)
     code = "save(launch); {}['choices']"
     report = run_directly(script(project, code, {"max_restarts": 1}).spec)
     assert (report.status, report.diagnosis["cause"]) == ("failed", "user_code")
-    assert "running it again unchanged can help" in project.cli("why", report.run).out
+    assert "running it again unchanged can help" in project.call("why", report.run).out
 
 
 def test_a_network_fault_in_setup_is_waited_out(project):

@@ -48,7 +48,7 @@ def proxy(project, monkeypatch):
         monkeypatch.delenv(name)
     with ThreadingHTTPServer(("127.0.0.1", 0), RecordingProxy) as server:
         server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         project.environment.update(http_proxy=server.url, HTTPS_PROXY=server.url)
         yield server
         server.shutdown()

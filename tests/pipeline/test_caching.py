@@ -13,6 +13,8 @@ from tunelock.pipeline.loading import load_context
 from tunelock.runs import events
 from tunelock.runs.options import Options
 
+pytestmark = pytest.mark.without_prefect
+
 PROGRAM = """
 import json, os, pathlib, helper
 out = pathlib.Path(os.environ["TUNELOCK_OUTPUT_DIR"])
@@ -93,6 +95,7 @@ def test_an_output_that_is_always_damaged_buys_no_more_than_max_attempts(project
     assert (report.status, report.attempts) == ("failed", 2)
 
 
+@pytest.mark.with_prefect
 def test_a_wiped_store_is_not_answered_from_prefects_cache(project, first):
     shutil.rmtree(project.store)
     again = project.run()
@@ -180,5 +183,5 @@ def test_after_going_back_a_spec_means_its_own_run_and_a_name_is_not_published(p
         kept.run,
         tried.run,
     ]
-    refusal = project.cli("publish", project.name, "--to", "../out", code=2).err
+    refusal = project.call("publish", project.name, "--to", "../out", code=2).err
     assert f"{tried.run}, but your last `run` gave {kept.run}" in refusal

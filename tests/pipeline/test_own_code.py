@@ -17,6 +17,8 @@ from tests.support.direct import run_directly
 from tests.support.rigs import rig
 from tunelock.job.runtime import add_bytecode, write_runtime
 
+pytestmark = pytest.mark.without_prefect
+
 TELL = """
 import json, os, pathlib, sys
 
@@ -56,7 +58,7 @@ def test_a_mapping_of_arguments_and_those_after_two_dashes(project):
         "id": "{run_id}",
     }
     project.script(TELL, args=args, env={"OUT": "{output_dir}/x"})
-    report = project.cli("run", "spec.yaml", "--json", "--", "--help", "--json", "007").json
+    report = project.call("run", "spec.yaml", "--json", "--", "--help", "--json", "007").json
     seen = told(report)
     assert " ".join(seen["args"]) == (
         f"--id {report['run']} --lr 0.002 -n 3 --use_amp True --dry --sizes 1 2 --help --json 007"
@@ -95,11 +97,11 @@ def test_inputs_and_data_arrive_and_count_towards_the_key(project, s3, bucket):
     inputs = {"far": f"s3://{bucket}/prepared/", "near": "raw", "there": {"node": str(node)}}
     args = ["{inputs.far}/a.txt", "{inputs.near}/b.txt", "{inputs.there}", "{data_dir}/train.jsonl"]
     project.script(TELL, inputs=inputs, args=args).set({"data.train": "rows.csv"})
-    *texts, rows = told(project.cli("run", "spec.yaml", "--json").json)["files"].values()
+    *texts, rows = told(project.run())["files"].values()
     assert texts == ["from the bucket", "from a folder", "on the node"]
     assert json.loads(rows)["messages"][1]["content"] == "007"
     s3.put_object(Bucket=bucket, Key="prepared/a.txt", Body=b"changed")
-    assert project.cli("run", "spec.yaml", "--json").json["changes"] == ["inputs.far: changed"]
+    assert project.run().changes == ["inputs.far: changed"]
 
 
 @pytest.mark.parametrize(
@@ -162,7 +164,7 @@ def test_requirements_go_into_an_environment_that_is_reused(project):
 
 def test_until_source_lists_the_bundle_and_starts_nothing(project):
     project.write(".env", "KEY=1")
-    answer = project.script(TELL).cli("run", "spec.yaml", "--until", "source")
+    answer = project.script(TELL).call("run", "spec.yaml", "--until", "source")
     assert "train.py" in answer.out
     assert "left out  .env" in answer.out
     archive = Path(answer.out.splitlines()[-1].removeprefix("Archive: "))
@@ -178,7 +180,7 @@ def test_until_source_lists_the_bundle_and_starts_nothing(project):
 def test_exports_are_backed_up_to_a_private_hub_repository(project, hub):
     project.environment |= {"HF_ENDPOINT": hub.url, "HF_TOKEN": hub.token}
     project.script("open('best.txt', 'w').write('weights')", exports="best.txt")
-    run = project.set({"backup": "acme/backup"}).cli("run", "spec.yaml", "--json").json["run"]
+    run = project.set({"backup": "acme/backup"}).call("run", "spec.yaml", "--json").json["run"]
     assert hub.repo("acme/backup").private
     assert hub.files("acme/backup")[f"{run}/best.txt"] == b"weights"
 

@@ -13,6 +13,8 @@ from tests.support.waiting import is_alive, until
 from tunelock.runs.known_stores import remember_store
 from tunelock.store import open_store
 
+pytestmark = pytest.mark.without_prefect
+
 
 def model_of(report):
     folder = report["output_dir"] if isinstance(report, dict) else report.output_dir
@@ -34,6 +36,7 @@ def test_a_second_run_finds_the_result(project):
     assert len(project.jobs()) == 1
 
 
+@pytest.mark.with_prefect
 def test_killing_the_command_leaves_one_job_in_all(project):
     command = project.stepper("hold@3").start("run", "spec.yaml")
     held = project.held()
@@ -56,6 +59,7 @@ def test_a_failed_job_goes_on_from_its_checkpoint(project):
     assert (report.attempts, project.starts(), model_of(report)) == (2, [0, 2], chain(6))
 
 
+@pytest.mark.with_prefect
 def test_other_inputs_wait_for_the_running_run_of_that_name(project):
     first = project.stepper("hold@1").run(wait=False)
     project.held()
@@ -65,6 +69,7 @@ def test_other_inputs_wait_for_the_running_run_of_that_name(project):
     assert (first.status, beside.status, model_of(beside)) == ("submitted", "succeeded", chain(8))
 
 
+@pytest.mark.with_prefect
 def test_fresh_starts_over_and_later_runs_mean_the_newest(project):
     old = project.stepper().run()
     project.order("none@0", "hold@1")
@@ -167,9 +172,10 @@ def test_damaged_records_are_written_anew_or_named(project):
         next(project.store.glob(f"runs/*/{name}")).write_text("")
     assert project.run().status == "succeeded"
     next(project.store.glob("runs/*/attempts/1/claim.json")).write_text('{"format": 1}')
-    assert "claim.json is not a tunelock record" in project.cli("runs").err
+    assert "claim.json is not a tunelock record" in project.call("runs").err
 
 
+@pytest.mark.with_prefect
 def test_cancel_finds_the_live_one_of_two_targets_and_does_not_pass_over_a_lost_store(project):
     project.stepper("hold@1").set({"targets.other.store": str(project.root / "other")})
     run = project.run(target="other", wait=False).run

@@ -26,7 +26,7 @@ def test_the_gate_decides(project, tmp_path):
     assert (code, "has no verdict under its current gate" in message) == (2, True)
 
     assert run_directly(spec, {"publish": str(out)}).status == "gate_failed"
-    answer = project.cli("publish", run, "--to", out, "--json", code=3)
+    answer = project.call("publish", run, "--to", out, "--json", code=3)
     assert "below min_score 0.9" in answer.json["error"]
     assert (answer.json["code"], "--set" in answer.json["hint"]) == ("gate_failed", True)
 

@@ -64,7 +64,7 @@ def test_each_run_must_beat_the_promoted_one(project, live, capsys):
     assert f"Changed since `{good.run}`:\n\n- train.args.skill&#58; 50 -&#62; 20" in text
     assert str(project.home) not in text
 
-    back = json.loads(project.cli("promote", old.run, "production", "--json").out)
+    back = json.loads(project.call("promote", old.run, "production", "--json").out)
     assert [change["run"] for change in back["history"]] == [old.run, good.run, old.run]
 
     def deleted():

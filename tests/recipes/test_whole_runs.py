@@ -44,7 +44,7 @@ def test_a_sharded_run_succeeds_and_another_run_takes_its_tokens(project, spec):
     first = run_directly(spec, sharded)
     second = run_directly(spec, {"train.args.learning_rate": 1e-3})
     assert first.status == second.status == "succeeded"
-    logs = [project.cli("logs", report.run).out for report in (first, second)]
+    logs = [project.call("logs", report.run).out for report in (first, second)]
     assert "has no effect" not in logs[0]
     assert ["tokens of train.jsonl were cached" in log for log in logs] == [False, True]
     assert find_run(second.run).training.latest().job.tokens_from["run"] == first.run

@@ -87,7 +87,7 @@ def give_verdict(run):
 
 
 def test_a_scripts_run_has_its_score_curve_and_pins(restarted, run, tmp_path):
-    file = restarted.cli("report", run.id, "--out", tmp_path / "a/r.html", "--json").json["file"]
+    file = restarted.call("report", run.id, "--out", tmp_path / "a/r.html", "--json").json["file"]
     assert Path(file).read_bytes() == Path(restarted.report.report_file).read_bytes()
     text, inputs = text_of(file), run.record["inputs"]
     expected = ["This model 0.75", "no baseline", "Restarted: step 5", "Rows prepared 30", MARKUP]

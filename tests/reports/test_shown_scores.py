@@ -281,14 +281,14 @@ def test_scores_lists_every_row_and_filters_as_the_verdict_counts(shown):
     }
     main = shown.score("exact_match", rows, given, overlapping=[4])
     run = shown.store(main, capitals(shown, name="chat")).run.id
-    printed = shown.project.cli("scores", run).out
+    printed = shown.project.call("scores", run).out
     listed = [json.loads(line) for line in printed.splitlines()]
     assert listed == [vars(row) for row in tunelock.scores(run)]
     assert [row["suite"] for row in listed] == ["main"] * 5 + ["chat"] * 8
     assert (listed[4]["left_out"], listed[4]["prompt"]) == ("overlap", [user("Question 4")])
     assert r"no\u001b\u009b é\ud800" in printed
 
-    wrong = shown.project.cli("scores", run, "--wrong", "--json")
+    wrong = shown.project.call("scores", run, "--wrong", "--json")
     assert [row["row"] for row in wrong.json] == [2, 3]
     assert "chat has no wrong rows" in wrong.err
     (worse,) = tunelock.scores(run, worse=True)
@@ -323,7 +323,7 @@ def test_in_csv_text_stays_text_and_the_file_is_no_source(shown):
     answers = [{**wrote(text), "reasoning": text} for text in texts]
     rows = [{"messages": [user(text), assistant("ok")]} for text in texts]
     run = shown.store(shown.score("exact_match", rows, {"candidate": answers})).run.id
-    written = shown.project.cli("scores", run, "--out", "rows.CSV", "--json").json
+    written = shown.project.call("scores", run, "--out", "rows.CSV", "--json").json
     assert (written["run"], written["rows"]) == (run, len(texts))
     assert Path(written["file"]).read_bytes().startswith(b"\xef\xbb\xbfsuite,row,")
     with Path(written["file"]).open(encoding="utf-8-sig", newline="") as file:
@@ -357,7 +357,7 @@ def test_an_earlier_versions_run_has_scores_and_counts_that_add_up(project, arch
     assert [row.row for row in rows] == list(range(1, 21))
     assert (rows[0].prompt[-1]["content"], rows[0].reference) == ("Is 100 fine?", "ok")
     assert (rows[0].answer, rows[0].score, rows[0].baseline_score) == ("ok", 1, 0)
-    page = text_of(project.cli("report", "recipe").out.strip())
+    page = text_of(project.call("report", "recipe").out.strip())
     assert not missing(page, "In all 20 20", "Rows trained on 16")
 
 
@@ -401,6 +401,6 @@ def test_rows_that_max_length_dropped_are_not_counted_as_trained(project, tiny_m
     changes = {"train.args.max_length": 128, "train.args.max_steps": 1}
     report = run_directly(project.set({**changes, "data.eval": None, "evaluate": None}).spec)
     assert "Rows trained on 6 Rows prepared 10" in text_of(report.report_file)
-    assert "Rows: 10 train; 6 were trained on" in project.cli("show", report.run).out
+    assert "Rows: 10 train; 6 were trained on" in project.call("show", report.run).out
     tunelock.publish(report.run, to=str(project.root / "release"))
     assert "| 6 trained on, of 10 |" in (project.root / "release" / "README.md").read_text()

@@ -29,8 +29,8 @@ def test_its_runs_are_reported_compared_and_published_with_no_new_job(old):
     assert [run.score for run in tunelock.compare("script").runs] == [0.75, 0.25]
     tunelock.publish(recipe.run, to=str(old.root / "release"))
     assert json.loads((old.root / "release" / "adapter_config.json").read_text())["r"] == 8
-    listed = {run["name"]: run["status"] for run in old.cli("runs", "--json").json}
+    listed = {run["name"]: run["status"] for run in old.call("runs", "--json").json}
     assert (listed["recipe"], listed["broken"]) == ("succeeded", "failed")
-    assert old.cli("why", "broken", "--json").json["evidence"][-1].endswith("must be positive")
+    assert old.call("why", "broken", "--json").json["evidence"][-1].endswith("must be positive")
     assert "step 1" in tunelock.Handle("broken").logs()
     assert sorted(old.store.glob("runs/**/claim.json")) == claims

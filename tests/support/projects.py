@@ -1,6 +1,7 @@
 """A user's project in a folder, driven from the command line or from Python."""
 
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -8,15 +9,17 @@ import signal
 import subprocess
 import sys
 import uuid
-from contextlib import suppress
+from contextlib import chdir, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import tunelock
 from tests.support.prefect_api import close_open_flow_runs
 from tests.support.waiting import PATIENCE_SECONDS, until
+from tunelock.cli.dispatch import dispatch
 from tunelock.file_locks import is_held
 from tunelock.job import processes
 from tunelock.spec.overrides import apply_override
@@ -177,6 +180,21 @@ class Project:
 
     def cli(self, *arguments, code=0):
         answer = self.finish(self.start(*arguments))
+        assert answer.code == code, answer.err
+        return answer
+
+    def call(self, *arguments, code=0):
+        """Do what `cli` does, but in this process, which has paid for the imports already."""
+        out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
+        with (
+            chdir(self.folder),
+            mock.patch.dict(os.environ, self.environment),
+            mock.patch.object(sys, "argv", ["tunelock", *map(str, arguments)]),
+            redirect_stdout(out),
+            redirect_stderr(err),
+        ):
+            ended = dispatch(sys.argv[1:])
+        answer = Answer(ended, *(stream.buffer.getvalue().decode() for stream in (out, err)))
         assert answer.code == code, answer.err
         return answer
 

@@ -66,7 +66,7 @@ class _Handler(BaseHTTPRequestHandler):
 @contextmanager
 def relay_to(upstream):
     with Relay(upstream) as relay:
-        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        threading.Thread(target=relay.serve_forever, args=[0.02], daemon=True).start()
         try:
             yield relay
         finally:

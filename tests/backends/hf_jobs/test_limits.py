@@ -18,6 +18,8 @@ from tunelock.runs.options import Options
 from tunelock.store.trees import files_under, put_tree, remove_tree
 from tunelock.sweeps.sweep import Sweep
 
+pytestmark = pytest.mark.without_prefect
+
 WINDOW_SECONDS, FREE_API_CALLS, FREE_DOWNLOADS = 300, 1000, 5000
 HOUR = 3600
 

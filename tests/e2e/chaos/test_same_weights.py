@@ -90,7 +90,7 @@ def test_the_weights_are_those_of_an_undisturbed_run(project, tiny_model, method
     battered = project.run()
 
     assert Path(battered.output_dir, "adapter_model.safetensors").read_bytes() == expected
-    log = project.cli("logs", battered.run).out
+    log = project.call("logs", battered.run).out
     for event in (
         "Restarted from checkpoint-2",
         "Restarted from checkpoint-4",

@@ -11,6 +11,8 @@ import tunelock
 from tests.support.aws import needs_containers
 from tests.support.aws.stack import Stack
 
+pytestmark = pytest.mark.without_prefect
+
 EXAMPLES = Path(__file__).parents[3] / "examples" / "migrate"
 
 # Loaded into each worker, of which the second dies once in mid-run.
@@ -61,7 +63,7 @@ def test_a_script_with_a_local_package_on_spot(example, aws, account):
 def test_a_function_with_flags_and_no_waiting(example, aws, account):
     changes = [f"--set={key}={value}" for key, value in account.items()]
     flags = ["--no-wait", "--json", "--", "--shards", "4"]
-    submitted = example("function").cli("run", "spec.yaml", *changes, *flags).json
+    submitted = example("function").call("run", "spec.yaml", *changes, *flags).json
     assert submitted["status"] == "submitted"
     shards = output_of(tunelock.run("scoring")).iterdir()
     assert sorted(int(shard.read_text()) for shard in shards) == [1200, 1225, 1250, 1275]

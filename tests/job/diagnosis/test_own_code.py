@@ -72,7 +72,7 @@ def test_the_users_innermost_line_is_shown_whatever_the_cause(message):
 def test_a_run_without_data_gets_its_line_and_no_advice_about_data(project):
     report = run_directly(project.script(NOT_JSON).spec)
 
-    shown = project.cli("why", report.run).out
+    shown = project.call("why", report.run).out
 
     assert report.diagnosis["cause"] == "bad_data"
     assert 'File "train.py", line 2, in <module>' in shown

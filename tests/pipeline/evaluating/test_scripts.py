@@ -6,7 +6,10 @@ import tunelock
 from tests.support.direct import run_directly
 from tests.support.graded import SCORER, graded
 
+pytestmark = pytest.mark.without_prefect
 
+
+@pytest.mark.with_prefect
 def test_an_entry_is_paired_with_its_baseline_and_its_edits_retrain_nothing(project):
     from tunelock import flows
 
@@ -20,7 +23,7 @@ def test_an_entry_is_paired_with_its_baseline_and_its_edits_retrain_nothing(proj
     second = project.set({"targets.other": elsewhere, "evaluate.target": "other"}).run()
     assert (second.run, second.evaluation.candidate) == (first.run, 1)
     assert len(list(project.root.glob("other/runs/*/evaluations/*/attempts/1"))) == 2
-    assert len(project.cli("show", first.run, "--json").json["evaluation_timeline"]) == 4
+    assert len(project.call("show", first.run, "--json").json["evaluation_timeline"]) == 4
 
     (project.folder / "judge.py").unlink()
     project.write("other/skill", "30")
@@ -82,8 +85,8 @@ def test_an_entry_runs_again_when_its_test_set_changes_and_the_model_does_not(pr
 
 def test_a_trained_run_is_not_called_a_success_before_its_gate_is_applied(project):
     run = run_directly(graded(project).spec, until="download").run
-    assert "not evaluated yet" in project.cli("runs", project.name).out
+    assert "not evaluated yet" in project.call("runs", project.name).out
     assert run_directly(run, {"evaluate.gate.min_gain": 0.7}).status == "gate_failed"
-    told = project.cli("why", run).out
+    told = project.call("why", run).out
     assert f"{run}: gate inconclusive" in told
     assert "Gain: +70.0 points" in told
