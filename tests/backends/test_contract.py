@@ -3,13 +3,12 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 from tests.support.aws import aws, needs_containers  # noqa: F401
 from tests.support.hf import hf, on_hf_jobs  # noqa: F401
-from tests.support.projects import chain
+from tests.support.projects import chain, model_of
 from tests.support.waiting import is_alive, until
 from tunelock.backends import backend_at
 from tunelock.job.processes import workers
@@ -58,7 +57,7 @@ def test_a_job_is_found_listed_followed_downloaded_and_never_started_twice(proje
     ]
     report = project.run()
     assert (report.status, report.attempts) == ("succeeded", 1), report.error
-    assert Path(report.output_dir, "model.txt").read_text() == chain(6)
+    assert model_of(report) == chain(6)
 
 
 def test_rendering_starts_nothing_and_cancelling_ends_every_process(project, attempt):

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,11 +11,17 @@ from dataclasses import replace
 import pytest
 
 import tunelock
-from tests.backends.test_slurm import finished, model_of, runner_of, seen_by, started
+from tests.backends.clusters import (
+    check_sweep_night_and_reconcile,
+    finished,
+    retarget,
+    seen_by,
+    started,
+)
 from tests.backends.test_ssh import SECRET
 from tests.support.direct import run_directly
 from tests.support.kubernetes import NODE_ADDRESS, REPOSITORY, on_node
-from tests.support.projects import chain
+from tests.support.projects import chain, model_of
 from tests.support.registry import running_registry
 from tests.support.rigs import make_image, private_storage
 from tests.support.waiting import until
@@ -34,12 +41,6 @@ seen["can_call_the_api"] = os.path.exists("/var/run/secrets/kubernetes.io")
 print("the token is", os.environ.get("MY_TOKEN"))
 pathlib.Path(os.environ["TUNELOCK_OUTPUT_DIR"], "seen.json").write_text(json.dumps(seen))
 """
-
-
-def retarget(project, cluster, **options):
-    """Replace the project's target, with none of the last one's options left."""
-    del project.values["targets"]["k8s"]
-    return project.set(cluster.target(**options))
 
 
 def log_of(report):
@@ -452,23 +453,4 @@ def test_tunelock_in_a_pod_uses_that_pods_credentials(project, on_kubernetes):
 
 @pytest.mark.chaos
 def test_a_sweep_a_night_and_reconcile(project, on_kubernetes):
-    from tunelock import flows
-    from tunelock.flows.nightly import smoke_target
-
-    project.stepper("hold@1", "hold@1", "hold@1").set({"evaluate.metric": "score"})
-    with ThreadPoolExecutor(1) as pool:
-        side_by_side = pool.submit(lambda: (project.held(2), project.release()))
-        swept = tunelock.sweep(project.spec, {"train.seed": [1, 2]})
-        side_by_side.result()
-    assert [run.status for run in swept.runs] == ["succeeded"] * 2
-
-    (project.control / "release").unlink()
-    attempts = started(project)
-    project.held(3)
-    runner_of(attempts.latest().job.name).kill()
-    until(lambda: attempts.latest().has_ended)
-    project.set({"smoke": {"minutes": 5}})
-    with tunelock.server():
-        (adopted,) = flows.reconcile(wait=True).adopted
-        night = smoke_target(str(project.spec), "k8s", "1")
-    assert (adopted.status, adopted.attempts, night.status) == ("succeeded", 2, "succeeded")
+    check_sweep_night_and_reconcile(project, signal.SIGKILL)

@@ -1,6 +1,5 @@
 """Runs on a real Slurm. Those with a real model are in tests/e2e/test_clusters.py."""
 
-import json
 import shlex
 import shutil
 import signal
@@ -8,15 +7,23 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import psutil
 import pytest
 
 import tunelock
+from tests.backends.clusters import (
+    check_sweep_night_and_reconcile,
+    finished,
+    retarget,
+    runner_of,
+    runners_of,
+    seen_by,
+    started,
+)
 from tests.backends.test_ssh import SECRET, write_wheel
 from tests.support.direct import run_directly
-from tests.support.projects import chain
+from tests.support.projects import chain, model_of
 from tests.support.registry import running_registry
 from tests.support.rigs import make_image, private_storage, rig
 from tests.support.waiting import until
@@ -25,7 +32,6 @@ from tunelock.backends.slurm.options import SlurmOptions
 from tunelock.backends.slurm.request import script_for
 from tunelock.cleanup.orphans import stray_jobs
 from tunelock.errors import ElsewhereError, InputError, TransientError
-from tunelock.job.processes import workers
 from tunelock.pipeline.loading import load_context
 from tunelock.runs.catalog import find_run
 from tunelock.runs.jobs import draft_job
@@ -42,43 +48,6 @@ seen = {
 }
 pathlib.Path(os.environ["TUNELOCK_OUTPUT_DIR"], "seen.json").write_text(json.dumps(seen))
 """
-
-
-def retarget(project, cluster, **options):
-    """Replace the project's target, with none of the last one's options left."""
-    del project.values["targets"]["hpc"]
-    return project.set(cluster.target(**options))
-
-
-def started(project, **options):
-    """Submit the project's job, and return its attempts."""
-    report = run_directly(project.spec, wait=False, **options)
-    assert report.status == "submitted", report.error
-    return find_run(report.run).training
-
-
-def finished(project, **options):
-    report = run_directly(project.spec, **options)
-    assert report.status == "succeeded", report.error
-    return report
-
-
-def model_of(report):
-    return Path(report.output_dir, "model.txt").read_text()
-
-
-def seen_by(report):
-    return json.loads(Path(report.output_dir, "seen.json").read_text())
-
-
-def runners_of(name):
-    pids = workers(name)
-    parents = (psutil.Process(pid).parent() for pid in pids)
-    return (parent for parent in parents if parent.pid not in pids)
-
-
-def runner_of(name):
-    return next(runners_of(name))
 
 
 def with_greeting(project, tmp_path):
@@ -386,25 +355,7 @@ def test_a_job_that_slurm_ends_at_its_limit_is_continued(project, on_slurm):
 
 @pytest.mark.chaos
 def test_a_sweep_a_night_and_reconcile(project, on_slurm):
-    from tunelock import flows
-    from tunelock.flows.nightly import smoke_target
-
-    project.stepper("hold@1", "hold@1", "hold@1").set({"evaluate.metric": "score"})
-    with ThreadPoolExecutor(1) as pool:
-        side_by_side = pool.submit(lambda: (project.held(2), project.release()))
-        swept = tunelock.sweep(project.spec, {"train.seed": [1, 2]})
-        side_by_side.result()
-    assert [run.status for run in swept.runs] == ["succeeded"] * 2
-
-    (project.control / "release").unlink()
-    attempts = started(project)
-    reach_time_limit(project, attempts, 3)
-    until(lambda: attempts.latest().has_ended)
-    project.set({"smoke": {"minutes": 5}})
-    with tunelock.server():
-        (adopted,) = flows.reconcile(wait=True).adopted
-        night = smoke_target(str(project.spec), "hpc", "1")
-    assert (adopted.status, adopted.attempts, night.status) == ("succeeded", 2, "succeeded")
+    check_sweep_night_and_reconcile(project, signal.SIGALRM)
 
 
 @pytest.mark.chaos

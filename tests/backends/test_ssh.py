@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import tunelock
-from tests.support.projects import chain
+from tests.support.projects import chain, model_of
 from tests.support.rigs import rig
 from tests.support.waiting import until
 from tunelock.errors import InputError, TransientError
@@ -149,7 +149,7 @@ def test_a_cut_connection_loses_nothing_and_a_reboot_is_resumed(project, on_ssh)
         report = project.run()
         meddling.result()
     assert (report.status, report.attempts, project.starts()) == ("succeeded", 2, [0, 2])
-    assert Path(report.output_dir, "model.txt").read_text() == chain(6)
+    assert model_of(report) == chain(6)
 
 
 def test_the_store_may_be_a_bucket(project, on_ssh, bucket, s3_endpoint):
@@ -157,13 +157,13 @@ def test_the_store_may_be_a_bucket(project, on_ssh, bucket, s3_endpoint):
     project.stepper().set(on_ssh.target(store=f"s3://{bucket}/runs", environment=variables))
     report = project.run()
     assert report.status == "succeeded", report.error
-    assert Path(report.output_dir, "model.txt").read_text() == chain(6)
+    assert model_of(report) == chain(6)
     assert (len(on_ssh.jobs()), on_ssh.store.exists()) == (1, False)
 
 
 def test_the_store_may_be_a_mount(project, on_ssh, tmp_path):
     report = project.stepper().set(on_ssh.target(store=str(tmp_path / "mount"))).run()
-    assert Path(report.output_dir, "model.txt").read_text() == chain(6)
+    assert model_of(report) == chain(6)
     assert (len(on_ssh.jobs()), on_ssh.store.exists()) == (1, False)
 
 

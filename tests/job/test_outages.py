@@ -2,13 +2,12 @@
 
 import errno
 import os
-from pathlib import Path
 
 import pytest
 
 from tests.backends.hf_jobs.work import job_with
 from tests.support.direct import run_directly
-from tests.support.projects import chain
+from tests.support.projects import chain, model_of
 from tests.support.proxy import relay_to
 from tests.support.waiting import until
 from tunelock.job.background import Background
@@ -36,7 +35,7 @@ def test_a_failed_call_and_lost_replies_cost_no_second_job(project, relay):
     relay.fault = fault
     report = run_directly(project.stepper().spec)
     assert (report.status, report.attempts, project.starts(), planned) == ("succeeded", 1, [0], {})
-    assert Path(report.output_dir, "model.txt").read_text() == chain(6)
+    assert model_of(report) == chain(6)
 
 
 @pytest.mark.chaos
@@ -56,7 +55,7 @@ def test_failed_calls_lost_replies_and_an_outage_cost_no_second_job(project, rel
     relay.fault = fault
     answer = project.finish(command)
     assert (answer.code, answer.json["attempts"], project.starts()) == (0, 1, [0]), answer.err
-    assert Path(answer.json["output_dir"], "model.txt").read_text() == chain(6)
+    assert model_of(answer.json) == chain(6)
     assert not any(planned.values())
 
 
@@ -101,7 +100,7 @@ def test_a_passing_refusal_and_a_refusal_to_delete_stop_nothing(project, relay):
     relay.fault = fault
     project.stepper().set({"train.args": {"steps": 40, "pause": 0.3}})
     report = project.set({"recovery.outage_seconds": 5}).cli("run", "spec.yaml", "--json").json
-    assert Path(report["output_dir"], "model.txt").read_text() == chain(40)
+    assert model_of(report) == chain(40)
     assert not refusals
 
 

@@ -8,16 +8,12 @@ import pytest
 
 import tunelock
 from tests.support.direct import run_directly
-from tests.support.projects import chain
+from tests.support.projects import chain, model_of
 from tests.support.rigs import mlflow_on_path  # noqa: F401
 from tests.support.waiting import is_alive, until
 from tunelock.store.trees import files_under
 
 pytestmark = pytest.mark.without_prefect
-
-
-def model_of(report):
-    return Path(report.output_dir, "model.txt").read_text()
 
 
 def test_a_crash_and_a_torn_save_are_restarted_inside_one_job(project):

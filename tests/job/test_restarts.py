@@ -2,13 +2,12 @@
 
 import json
 import textwrap
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from tests.support.direct import run_directly
-from tests.support.projects import chain
+from tests.support.projects import chain, model_of
 from tests.support.waiting import is_alive, until
 from tunelock.job import restarts
 from tunelock.job.description import Job
@@ -74,10 +73,7 @@ def test_a_network_fault_in_setup_is_waited_out(project):
 
 def test_running_out_of_memory_after_progress_is_restarted(project):
     report = run_directly(project.stepper("oom@3").set({"recovery.max_restarts": 1}).spec)
-    assert (project.starts(), Path(report.output_dir, "model.txt").read_text()) == (
-        [0, 2],
-        chain(6),
-    )
+    assert (project.starts(), model_of(report)) == ([0, 2], chain(6))
 
 
 @pytest.mark.parametrize(

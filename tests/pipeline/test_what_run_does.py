@@ -2,23 +2,17 @@
 
 import json
 import signal
-from pathlib import Path
 
 import pytest
 
 import tunelock
 from tests.support.prefect_api import flow_runs
-from tests.support.projects import chain
+from tests.support.projects import chain, model_of
 from tests.support.waiting import is_alive, until
 from tunelock.runs.known_stores import remember_store
 from tunelock.store import open_store
 
 pytestmark = pytest.mark.without_prefect
-
-
-def model_of(report):
-    folder = report["output_dir"] if isinstance(report, dict) else report.output_dir
-    return Path(folder, "model.txt").read_text()
 
 
 def test_a_second_run_finds_the_result(project):

@@ -35,6 +35,11 @@ def chain(steps):
     return value
 
 
+def model_of(report):
+    """What the stepper wrote, from a report or from its JSON."""
+    return Path(dict(report)["output_dir"], "model.txt").read_text()
+
+
 @dataclass
 class Answer:
     code: int

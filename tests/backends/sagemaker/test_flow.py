@@ -7,13 +7,15 @@ import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 import tunelock
 from tests.backends.sagemaker.jobs import secrets_in, stored
 from tests.support.aws import ACCOUNT, ROLE, needs_containers
 from tests.support.aws.nodes import SYSTEM_DISK_MB
 from tests.support.aws.policies import sagemaker_full_access
 from tests.support.direct import run_directly
-from tests.support.projects import chain
+from tests.support.projects import chain, model_of
 from tests.support.waiting import until
 from tunelock.orchestrator.home_server import HomeServer
 from tunelock.runs.catalog import find_run
@@ -78,7 +80,7 @@ def test_fallbacks_then_a_spot_interruption_that_resumes_from_the_mirror(cloud, 
         report = run_directly(cloud.spec)
         assert (report.status, report.attempts) == ("succeeded", 3), report.error
         reclaimed.result()
-    assert Path(report.output_dir, "model.txt").read_text() == chain(6)
+    assert model_of(report) == chain(6)
     assert cloud.starts() == [0, 2]
     assert report.platform["machine"] == "1 x ml.c5.xlarge, spot"
     assert report.platform["interruptions"] == 1
@@ -265,6 +267,7 @@ def test_files_that_the_store_refuses_are_left_for_sagemaker_to_upload(project, 
     assert re.fullmatch(r"(\./)?unfinished/.*/weights\.bin", name)
 
 
+@pytest.mark.without_prefect
 def test_cancelling_an_image_that_has_completed_keeps_its_work(cloud, aws):
     image = f"127.0.0.1:9/mine@sha256:{'0' * 64}"
     aws.images[image] = lambda container: ["/bin/sh", "-c", "echo done > /opt/ml/model/model"]

@@ -54,6 +54,7 @@ CASES = [(method, processes) for processes in (1, 2) for method in ROWS]
     ("method", "processes"),
     [CASES[0], *(pytest.param(*case, marks=pytest.mark.chaos) for case in CASES[1:])],
 )
+@pytest.mark.without_prefect
 def test_the_weights_are_those_of_an_undisturbed_run(project, tiny_model, method, processes):
     (project.control / "sitecustomize.py").write_text(SABOTEUR)
     project.write("rows.jsonl", ROWS[method])

@@ -102,6 +102,7 @@ def test_checkpoints_other_models_and_prompts_are_tried_without_training(sft, ti
     assert exchange["tuned"] == {"text": "ok", "capped": False, **plain} != exchange["base"]
 
 
+@pytest.mark.without_prefect
 def test_full_sft_from_the_hub_chains_into_dpo(sft, hub, tiny_model):
     hub.commit("acme/tiny", {file.name: file.read_bytes() for file in tiny_model.iterdir()})
     sft.set({"model": "acme/tiny", "data.eval": None, "evaluate": None, "train.lora": None})
@@ -119,6 +120,7 @@ def test_full_sft_from_the_hub_chains_into_dpo(sft, hub, tiny_model):
     assert second.metrics["rewards/margins"] > 0
 
 
+@pytest.mark.without_prefect
 def test_rows_that_cannot_be_scored_are_refused_before_training(sft):
     sft.write("eval.jsonl", [{"text": "No question, no answer."}])
     with pytest.raises(tunelock.InputError, match="cannot be scored"):

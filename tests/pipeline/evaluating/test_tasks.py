@@ -232,6 +232,7 @@ def capitals(project, model):
     return project.set({"evaluate.gate.min_gain": 0})
 
 
+@pytest.mark.without_prefect
 def test_a_gate_on_the_default_loss_of_conversations_is_refused(project, tiny_model):
     with pytest.raises(tunelock.InputError, match="only closeness to the references' style"):
         capitals(project, tiny_model).run()
