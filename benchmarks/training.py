@@ -1,6 +1,7 @@
 """Real training: the quick start, and what mirroring its checkpoints costs."""
 
 import json
+import pydoc_data.topics
 import random
 import re
 import shutil
@@ -16,7 +17,6 @@ from ruamel.yaml import YAML
 from benchmarks import servers
 from benchmarks.bench import (
     PROGRAMS,
-    ROOT,
     TUNELOCK,
     Bench,
     BenchmarkError,
@@ -81,7 +81,8 @@ def mirror(bench: Bench) -> Iterator[Row]:
 def tokenise(bench: Bench) -> Iterator[Row]:
     """Time how conversations become tokens: for the first time, and after a restart."""
     model, draw = fetch_model("HuggingFaceTB/SmolLM2-135M-Instruct"), random.Random(0)
-    words = re.findall(r"[A-Za-z]+[.,]?", (ROOT / "docs/topics/recipes.md").read_text())
+    # Python's own help is English text that is always at hand.
+    words = re.findall(r"[A-Za-z]+[.,]?", pydoc_data.topics.topics["types"])
 
     def say(role: str, most: int) -> dict[str, str]:
         return {"role": role, "content": " ".join(draw.choices(words, k=draw.randint(5, most)))}
