@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tunelock.data.prepare import Profile, prepare
+from tunelock.data.prepare import prepare
+from tunelock.data.profile import Profile
 from tunelock.data.sources import locate
 from tunelock.spec.data import Data
 

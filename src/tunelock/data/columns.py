@@ -169,7 +169,7 @@ class Columns:
         return paths
 
     def _add_feedback(self, keys: list[str], candidates: dict[str, list[str]]) -> None:
-        """Find the column that judges the answer. Without an answer, a `label` is the answer."""
+        """Find the column of feedback on the answer. Without an answer, a `label` is the answer."""
         if "feedback" in self.given or not {"completion", "messages"} & {*candidates, *self.given}:
             return
         candidates.pop("label", None)

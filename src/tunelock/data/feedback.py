@@ -26,7 +26,7 @@ def with_feedback(parts: Parts, conversation: Row, numbers: set[float]) -> Row:
     *before, last = conversation["messages"]
     if last["role"] != "assistant" or last.get("weight") == 0:
         raise BadRow(
-            f"the conversation does not end in an answer for {parts.name('feedback')} to judge.",
+            f"the conversation does not end in an answer for {parts.name('feedback')} to rate.",
             "Remove the turns after that answer.",
         )
     context = [{**turn, "weight": 0} if turn["role"] == "assistant" else turn for turn in before]

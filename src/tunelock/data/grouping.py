@@ -17,19 +17,20 @@ GROUP = np.dtype([("key", "<u8"), ("size", "<i8"), ("first", "<i8"), ("second", 
 """The rows with one key: how many they are, and the indexes of the first two."""
 
 Keys = NDArray[np.uint64]
-Records = NDArray[np.void]
+Block = NDArray[np.void]
+"""Some records of a fixed size, such as groups."""
 
 _BITS_PER_SPLIT = 4
 
 
-def read_blocks(file: IO[bytes], kind: np.dtype[np.void]) -> Iterator[Records]:
+def read_blocks(file: IO[bytes], kind: np.dtype[np.void]) -> Iterator[Block]:
     """Yield the records in a file, from its start."""
     file.seek(0)
     while block := file.read(BLOCK_ROWS * kind.itemsize):
         yield np.frombuffer(block, kind)
 
 
-def row_groups(keys: Iterable[Keys], start: int = 0) -> Iterator[Records]:
+def row_groups(keys: Iterable[Keys], start: int = 0) -> Iterator[Block]:
     """Make each row a group of its own, counting the rows from `start`."""
     for block in keys:
         groups = np.empty(len(block), GROUP)
@@ -39,7 +40,7 @@ def row_groups(keys: Iterable[Keys], start: int = 0) -> Iterator[Records]:
         yield groups
 
 
-def merge_groups(blocks: Iterable[Records], most: int, scratch: Path) -> Iterator[Records]:
+def merge_groups(blocks: Iterable[Block], most: int, scratch: Path) -> Iterator[Block]:
     """Merge the groups that have the same key, and yield them in the order of their keys.
 
     There are at `most` so many. Groups with the same key must come in the order of their rows.
@@ -47,9 +48,7 @@ def merge_groups(blocks: Iterable[Records], most: int, scratch: Path) -> Iterato
     return _merge_groups(blocks, most, scratch, shift=64)
 
 
-def _merge_groups(
-    blocks: Iterable[Records], most: int, scratch: Path, shift: int
-) -> Iterator[Records]:
+def _merge_groups(blocks: Iterable[Block], most: int, scratch: Path, shift: int) -> Iterator[Block]:
     if most <= BLOCK_ROWS:
         yield _merge_block(np.concatenate(list(blocks)))
         return
@@ -69,7 +68,7 @@ def _merge_groups(
             part.close()
 
 
-def _merge_block(groups: Records) -> Records:
+def _merge_block(groups: Block) -> Block:
     groups = groups.take(np.argsort(groups["key"], kind="stable"))
     keys = groups["key"]
     starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from tunelock.data.mixing import Mixed
     from tunelock.data.teacher import Teacher
 
-__all__ = ["READER_VERSION", "Profile", "prepare", "prepare_held_out"]
-
 READER_VERSION = 4
 """Raise it when the same files could give other rows for a spec that already works."""
 

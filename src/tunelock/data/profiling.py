@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from tunelock.data.grouping import NO_ROW, Records, merge_groups, row_groups
+from tunelock.data.grouping import NO_ROW, Block, merge_groups, row_groups
 from tunelock.data.overlap import NearCopies, read_words
 from tunelock.data.profile import Overlap, Profile
 from tunelock.data.records import quoted
@@ -117,13 +117,13 @@ def _count_overlap(profile: Profile, role: str, rows: RowSet, train: RowSet) -> 
     profile.warnings += overlap.warnings
 
 
-def _shared_prompts(rows: RowSet, train: RowSet) -> Iterator[Records]:
+def _shared_prompts(rows: RowSet, train: RowSet) -> Iterator[Block]:
     """Yield a group for each prompt that both sets hold, numbering `rows` after `train`.
 
     Its size counts the held-out rows. Its first row is trained on, and its second is held out.
     """
 
-    def trained() -> Iterator[Records]:
+    def trained() -> Iterator[Block]:
         for groups in train.groups("prompt"):
             groups["size"], groups["second"] = 0, NO_ROW
             yield groups
@@ -134,7 +134,7 @@ def _shared_prompts(rows: RowSet, train: RowSet) -> Iterator[Records]:
             yield shared
 
 
-def _earliest(groups: Records, so_far: tuple[int, int] | None) -> tuple[int, int] | None:
+def _earliest(groups: Block, so_far: tuple[int, int] | None) -> tuple[int, int] | None:
     """Return the earliest second row of any group, with that group's first."""
     if not len(groups):
         return so_far

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tunelock.data.grouping import Records, merge_groups, read_blocks, row_groups
+from tunelock.data.grouping import Block, merge_groups, read_blocks, row_groups
 from tunelock.data.origins import write_origins
 from tunelock.data.records import place
 
@@ -29,7 +29,7 @@ Mask = Iterable[NDArray[np.bool_]]
 
 
 def metadata_path(rows: Path) -> Path:
-    return rows.with_suffix(".facts")
+    return rows.with_suffix(".metadata")
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class RowSet:
         """Yield one metadata field of every row, in blocks."""
         return (block[field] for block in self._blocks())
 
-    def groups(self, field: str) -> Iterator[Records]:
+    def groups(self, field: str) -> Iterator[Block]:
         """Yield the groups of rows that share a hash."""
         return merge_groups(row_groups(self.column(field)), self.count, self.path.parent)
 
@@ -75,7 +75,7 @@ class RowSet:
         found = (rows["first"][rows["key"] == value] for rows in row_groups(self.column(field)))
         return next(int(indexes[0]) for indexes in found if len(indexes))
 
-    def metadata(self, start: int, count: int) -> Records:
+    def metadata(self, start: int, count: int) -> Block:
         """Return the metadata of `count` rows, from the index `start`."""
         return np.fromfile(
             metadata_path(self.path), _METADATA, count, offset=start * _METADATA.itemsize
@@ -106,7 +106,7 @@ class RowSet:
         sizes = self.count_by("file", len(self.files))
         write_origins(folder, role, self.files, sizes, lambda: self.column("line"))
 
-    def _blocks(self) -> Iterator[Records]:
+    def _blocks(self) -> Iterator[Block]:
         with metadata_path(self.path).open("rb") as file:
             yield from read_blocks(file, _METADATA)
 

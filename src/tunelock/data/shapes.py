@@ -180,10 +180,8 @@ def _missing_part(parts: Parts) -> BadRow:
 
 
 def prompt_only(parts: Parts) -> Row:
-    turns = parts.turns("messages") if parts.has("messages") else parts.prompt()
-    if turns is None and parts.has("text") and "prompt" not in parts.values:
-        turns = [{"role": "user", "content": parts.text("text")}]
-    if not turns:
+    """Return a row as GRPO takes it: its `prompt`, any `answer`, and all its other columns."""
+    if not (turns := _asked_turns(parts)):
         raise parts.empty("prompt") if "prompt" in parts.values else parts.unknown("grpo")
     answer = turns.pop()["content"] if turns[-1]["role"] == "assistant" else None
     if not any(turn["role"] == "user" and not is_blank(turn["content"]) for turn in turns):
@@ -213,10 +211,7 @@ def _unanswered(parts: Parts) -> Row | None:
     """Return the prompt of a row that has no answer, or None for any other row."""
     if any(map(parts.has, ("completion", "label", "chosen", "rejected"))):
         return None
-    turns = parts.turns("messages") if parts.has("messages") else parts.prompt()
-    if turns is None and parts.has("text") and "prompt" not in parts.values:
-        turns = [{"role": "user", "content": parts.text("text")}]
-    if not turns:
+    if not (turns := _asked_turns(parts)):
         return None
     if (last := turns[-1])["role"] == "assistant":
         if not is_blank(last["content"]) or "tool_calls" in last:
@@ -224,6 +219,14 @@ def _unanswered(parts: Parts) -> Row | None:
         turns = turns[:-1]
     is_asked = any(turn["role"] == "user" and not is_blank(turn["content"]) for turn in turns)
     return parts.finish("prompt", turns) if is_asked else None
+
+
+def _asked_turns(parts: Parts) -> list[Row] | None:
+    """Return the conversation, or else the turns that the prompt or a bare text makes."""
+    turns = parts.turns("messages") if parts.has("messages") else parts.prompt()
+    if turns is None and parts.has("text") and "prompt" not in parts.values:
+        return [{"role": "user", "content": parts.text("text")}]
+    return turns
 
 
 def _may_be_turns(value: Any) -> bool:

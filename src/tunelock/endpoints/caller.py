@@ -67,7 +67,7 @@ class _Call:
 
 
 class _Batch:
-    """Makes the calls, and adds their replies to `replies`."""
+    """Makes one batch of calls with retries, and adds their replies to `replies`."""
 
     def __init__(
         self, caller: Caller, client: Client, calls: list[_Call], replies: dict[str, Reply]

@@ -27,6 +27,8 @@ _LEAST_THINKING_TOKENS = 4096
 
 @dataclass(frozen=True)
 class TokenLimits:
+    """How many tokens a model may generate for one row."""
+
     max_new_tokens: int
     thinking_tokens: int = 0
     """How many more a generation gets if it opens a thought."""

@@ -1,4 +1,4 @@
-"""What a verdict says of its judge and of an endpoint that was its baseline."""
+"""The parts of a verdict that describe its judge, and an endpoint that was its baseline."""
 
 from collections.abc import Iterator
 

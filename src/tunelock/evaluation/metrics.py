@@ -46,6 +46,8 @@ _STATED_OPTION = re.compile(r"(?:(?i:answer)(?: is|\**:)(?i: option| choice)?|\\
 
 @dataclass(frozen=True)
 class TextMetric:
+    """A metric that needs only the text of an answer and that of its reference."""
+
     score: Callable[[str, str], float | None]
     """Scores an answer against its reference."""
     accepts: Callable[[str], bool] = lambda reference: True

@@ -96,6 +96,8 @@ class MergedStep(FilesStep):
 
 
 class SageMakerStep(FilesStep):
+    """Packs the merged model as a model.tar.gz."""
+
     def __init__(self, merged: MergedStep) -> None:
         super().__init__(merged.context, merged.path.with_name("sagemaker") / sagemaker.ARCHIVE)
         self._merged = merged
@@ -135,6 +137,8 @@ class Conversion:
 
 
 class GgufStep(FilesStep):
+    """Makes the GGUF file of one quantization."""
+
     def __init__(self, conversion: Conversion, kind: str, *, adds_bos: bool) -> None:
         merged = conversion.merged
         file = merged.path.with_name("gguf") / f"{merged.exported_run.name}-{kind}.gguf"

@@ -18,8 +18,8 @@ from tunelock.errors import InputError
 from tunelock.evaluation.defaults import default_limits
 from tunelock.pipeline.asking import reply_of, token_limits
 from tunelock.pipeline.prompting import PromptedModel, find_prompted_model
+from tunelock.reports.output_files import output_file
 from tunelock.runs import events
-from tunelock.source.command_output import remember_output
 from tunelock.spec.data import Data, Mixture, recorded_parts
 from tunelock.spec.problems import problems_of
 from tunelock.store.records import Record
@@ -79,7 +79,8 @@ def predict(
         _refuse_missing_map(found)
     rows, prompts = zip(*read_prompts(located, data, events.warn), strict=True)
     (answers,) = found.answer(prompts, options)
-    _write(destination, _with_answers(rows, answers))
+    with output_file(destination) as to:
+        _WRITERS[destination.suffix.lower()](_with_answers(rows, answers), to)
     if capped := sum(answer["capped"] for answer in answers):
         events.warn(f"{counted(capped, 'answer')} hit the token limit. Raise --max-new-tokens.")
     return Predictions(run=found.run.id, file=str(destination), rows=len(rows), capped=capped)
@@ -135,20 +136,6 @@ def _check_destination(file: Path, inputs: list[Path]) -> None:
     nearest = next(folder for folder in file.parents if folder.exists())
     if file.is_dir() or not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise InputError(f"--out: cannot write {file}.", "Name a file in a folder of your own.")
-
-
-def _write(file: Path, rows: list[Row]) -> None:
-    suffix, draft = file.suffix.lower(), file.with_name(f".{os.urandom(8).hex()}.partial")
-    # Without a byte order mark, Excel reads a CSV file in the machine's legacy encoding.
-    encoding = "utf-8-sig" if suffix == ".csv" else "utf-8"
-    file.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with draft.open("w", encoding=encoding, errors="backslashreplace", newline="") as to:
-            _WRITERS[suffix](rows, to)
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
-    remember_output(file.resolve())
 
 
 def _write_json_lines(rows: list[Row], to: TextIO) -> None:

@@ -17,7 +17,7 @@ class GateNotPassedError(TunelockError):
 
 
 def require_publishable(run: Run, verb: str = "publish") -> tuple[Attempt, Verdict | None]:
-    """Return the attempt that holds the model and the run's verdict, or raise why it may not go."""
+    """Return the attempt that holds the model, and the verdict. Raise if the run is unfit."""
     done = f"{verb.removesuffix('e')}ed"
     if not run.trains:
         subject = run.record.get("subject", {}).get("run")

@@ -44,11 +44,11 @@ class Judging:
 
     def control_requests(self, items: Sequence[Item]) -> list[Record]:
         """Return the requests that `check` makes."""
-        return [r for c in control_pairs(items) for r in self.requests(c.question, c.good, c.bad)]
+        return [r for c in _control_pairs(items) for r in self.requests(c.question, c.good, c.bad)]
 
     def check(self, items: Sequence[Item]) -> Judgement:
         """Give the judge the control pairs of these rows, and return whether it can be trusted."""
-        controls = control_pairs(items)
+        controls = _control_pairs(items)
         replies = self._ask("controls", [(c.question, c.good, c.bad) for c in controls])
         found = Counter(zip((c.kind for c in controls), map(self._share, replies), strict=True))
         results = [
@@ -130,7 +130,7 @@ class Judging:
         return _SHARES.get((first, second), 0.5) if first and second else None
 
 
-def control_pairs(items: Sequence[Item]) -> list[Control]:
+def _control_pairs(items: Sequence[Item]) -> list[Control]:
     return prompts.control_pairs([question_of(item) for item in items])
 
 
