@@ -10,11 +10,11 @@ from prefect.client.schemas.filters import ArtifactFilter
 from prefect.events import emit_event
 from prefect.runtime import flow_run
 
-from tunelock.evaluation.charts import draw
 from tunelock.flows import markdown, summary
 from tunelock.flows.markdown import ignoring_errors
 from tunelock.flows.run_names import rename
 from tunelock.orchestrator.form_wording import reword_outcome
+from tunelock.reports.charts import draw
 from tunelock.reports.curves import read_curves
 from tunelock.runs import events, formatting
 from tunelock.runs.context import Context

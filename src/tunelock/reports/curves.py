@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from functools import lru_cache
 
-from tunelock.evaluation.charts import Curve
+from tunelock.reports.charts import Curve
 from tunelock.runs.attempts import Attempts
 from tunelock.store.streams import Stream
 

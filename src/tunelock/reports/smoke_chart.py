@@ -5,7 +5,7 @@ from html import escape
 from math import isfinite
 from typing import NamedTuple
 
-from tunelock.evaluation.charts import Axis
+from tunelock.reports.charts import Axis
 from tunelock.reports.smoke_history import SmokeResult, format_score
 from tunelock.runs.costs import dollars
 

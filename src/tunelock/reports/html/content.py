@@ -6,8 +6,8 @@ from markupsafe import Markup
 
 from tunelock.budget.spending import spending
 from tunelock.errors import DamagedError
-from tunelock.evaluation.charts import Plot
 from tunelock.evaluation.verdict import Verdict
+from tunelock.reports.charts import Plot
 from tunelock.reports.curves import read_curves
 from tunelock.reports.html.suites import ShownSuite
 from tunelock.reports.smoke_chart import draw_nights

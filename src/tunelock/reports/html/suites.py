@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from tunelock.errors import DamagedError
-from tunelock.evaluation.charts import Axis
 from tunelock.evaluation.formatting import format_few_shot, gain_words, verdict_notes, weakest_first
 from tunelock.evaluation.metrics import JUDGE, LIKELIHOOD, LOSS
 from tunelock.evaluation.scores import Scored
 from tunelock.evaluation.verdict import Verdict
+from tunelock.reports.charts import Axis
 from tunelock.runs.verdicts import read_scores
 from tunelock.store import Store
 from tunelock.store.records import Record

@@ -2,7 +2,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tunelock.evaluation.charts import Curve, Plot, draw
+from tunelock.reports.charts import Curve, Plot, draw
 
 
 @pytest.mark.parametrize(
