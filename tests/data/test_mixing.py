@@ -57,6 +57,13 @@ def test_where_compares_decimals_as_numbers_unless_they_may_be_versions(save, lo
     assert len(load({"path": path, "where": {"x": [1.1, "1.10"]}}).rows) == 2
 
 
+def test_where_reads_exponents_and_decimal_commas_but_no_thousands(save, load):
+    cells = ["0,5", "2.5E-01", "1e2", "1,250", "0100"]
+    path = save("t.csv", "prompt;completion;x\n" + "".join(f"{x};x;{x}\n" for x in cells))
+    texts = load({"path": path, "where": {"x": [0.5, 0.25, 100, 1.25]}}).texts
+    assert [prompt for prompt, _ in texts] == cells[:3]
+
+
 def test_where_settles_a_rating_and_never_sees_faults_in_other_rows(save, load):
     rows = [{"prompt": f"q{n}", "completion": "a" * (n > 1), "rating": n} for n in range(6)]
     assert len(load({"path": save("r.jsonl", rows), "where": {"rating": [4, 5]}}).rows) == 2

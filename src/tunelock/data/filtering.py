@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +12,8 @@ from tunelock.data.records import BadRow, DataFile, Records, Row, quoted, quoted
 from tunelock.errors import InputError, nearest_word
 from tunelock.spec.fields import Spelled
 
-_DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
+# Digits alone stay text, as 007 must. A comma before three digits may separate thousands.
+_DECIMAL = re.compile(r"-?\d+(?=\D)(?:(?:\.|,(?!\d{3}$))\d+)?(?:[eE][-+]?\d\d?)?", re.ASCII)
 _MOST_VALUES_SEEN = 200
 
 
@@ -114,5 +116,6 @@ def _comparable(text: str) -> str:
     """Spell a value as all formats do: a sheet writes TRUE and 0.50, and pandas 5.0 for 5."""
     text = unicodedata.normalize("NFKC", text.strip())
     if _DECIMAL.fullmatch(text):
-        return text.rstrip("0").removesuffix(".")
+        whole, _, fraction = f"{Decimal(text.replace(',', '.')):f}".partition(".")
+        return f"{whole}.{fraction.rstrip('0')}".removesuffix(".")
     return text.lower() if text.lower() in ("true", "false") else text
