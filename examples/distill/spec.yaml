@@ -1,6 +1,6 @@
 # Replaces an API model that routes support tickets with a small model of your own.
-# The API labels the tickets, the small model learns from them, and the gate passes only if it
-# agrees with the API on at least 95 of 100 tickets that it has not seen.
+# The API labels the tickets, the small model learns from them, and the gate passes only if
+# tickets that it has not seen show that it agrees with the API at least 95% of the time.
 name: routing
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 endpoints:
