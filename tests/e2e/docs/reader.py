@@ -124,10 +124,11 @@ class Reader:
             self.fixture("monkeypatch").setenv(endpoint["secret"], "a-key-for-tests")
         if "model" in spec:
             self._serve_model(spec["model"])
-            # A tiny model has two layers, and is too small to pass a gate.
+            # A tiny model has two layers, passes no gate, and never ends its answer.
             spec.get("train", {}).get("lora", {}).pop("layers_to_transform", None)
-            if not self.keeps_gates:
-                spec.get("evaluate", {}).pop("gate", None)
+            if "evaluate" in spec and not self.keeps_gates:
+                spec["evaluate"].pop("gate", None)
+                spec["evaluate"].setdefault("max_new_tokens", 8)
         return spec
 
     def _serve_model(self, name):
