@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tunelock.errors import InputError
 from tunelock.pipeline.loading import load_context
 from tunelock.runs.options import Options, format_overrides
+from tunelock.spec.loading import Draft
 
 SPEC = """\
 name: no
@@ -141,3 +142,29 @@ def test_targets_may_stand_in_the_users_config(load, tmp_path, monkeypatch):
     (tmp_path / "config.yaml").write_text("targets:\n  disk: {backend: local, store: /mnt/a}\n")
     assert load(SPEC, target="disk").targets["disk"].store == "/mnt/a"
     assert load(SPEC + "targets: {disk: {store: /mnt/b}}").targets["disk"].store == "/mnt/b"
+
+
+@pytest.mark.parametrize(
+    ("values", "override", "expected"),
+    [
+        (
+            {"evaluate": {"judge": "api"}},
+            "evaluate.judge.rubric=Brief",
+            {"evaluate": {"judge": {"endpoint": "api", "rubric": "Brief"}}},
+        ),
+        (
+            {"evaluate": {"judge": "api"}},
+            "evaluate.judge={rubric: Brief}",
+            {"evaluate": {"judge": {"endpoint": "api", "rubric": "Brief"}}},
+        ),
+        (
+            {"data": {"train": ["a.csv", "b.csv"]}},
+            "data.train.1.limit=5",
+            {"data": {"train": ["a.csv", {"path": "b.csv", "limit": 5}]}},
+        ),
+    ],
+)
+def test_set_reaches_into_a_bare_value_and_keeps_it(values, override, expected, tmp_path):
+    draft = Draft.from_values(values, tmp_path, "spec")
+    draft.override([override])
+    assert draft.values == expected

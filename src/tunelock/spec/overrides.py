@@ -12,9 +12,10 @@ from tunelock.spec.yaml import Location, parse_yaml
 # Where a bare value stands for a mapping, the key that it stands under.
 _SHORTHANDS = {
     r"data": "train",
-    r"data\.(train|eval|validation)|source|train\.inputs\.[^.]+": "path",
+    r"data\.(train|eval|validation)(\.sources)?(\.\d+)?|source|train\.inputs\.[^.]+": "path",
     r"train\.rewards\.\d+": "name",
-    r"evaluate(\.suites\.[^.]+)?\.data": "path",
+    r"evaluate(\.suites\.[^.]+)?\.data(\.sources)?(\.\d+)?": "path",
+    r"evaluate(\.suites\.[^.]+)?\.judge": "endpoint",
     r"evaluate(\.suites\.[^.]+)?\.baseline": "model",
     r"(data|evaluate(\.suites\.[^.]+)?)\.template": "prompt",
     r"backup": "hub",
