@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 DEMO_INSTALLED := .venv/installed-for-demo
 PIP_INSTALL := $(BIN)/pip install --disable-pip-version-check -c constraints.txt
 
-.PHONY: install demo test lint chaos bench
+.PHONY: install demo test lint docs chaos bench
 
 # Where PYTHONDONTWRITEBYTECODE is set, every process would otherwise compile the source anew.
 install: $(INSTALLED)
@@ -37,6 +37,9 @@ lint: install
 	$(BIN)/mypy src
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/cfn-lint infra/stack.yaml
+
+docs: install
+	$(BIN)/python docs/reference/generate.py
 
 chaos: install
 	.ci/rigs chaos

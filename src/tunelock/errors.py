@@ -11,7 +11,7 @@ from typing import Iterable
 
 
 class TunelockError(Exception):
-    """An expected failure, which is shown without a traceback. All of tunelock's errors are one."""
+    """An expected failure, which is shown without a traceback. It is the base of all others."""
 
     message: str
     """The value and the cause."""

@@ -1,4 +1,4 @@
-"""Backends of other packages, written as docs/topics/backends.md says."""
+"""Backends of other packages, written as CONTRIBUTING.md says."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ from tunelock.backends.base import Backend
 from tunelock.errors import InputError
 from tunelock.runs.catalog import find_run
 
-GUIDE = Path(__file__).parents[2] / "docs/topics/backends.md"
+GUIDE = Path(__file__).parents[2] / "CONTRIBUTING.md"
 
 
 @pytest.fixture

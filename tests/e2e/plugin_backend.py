@@ -1,4 +1,4 @@
-"""A backend of another package, written from docs/topics/backends.md as version 0.1.0 had it.
+"""A backend of another package, written from the guide as version 0.1.0 had it.
 
 Do not update it to a newer interface: it stands for the backends that users have written.
 Its platform is a folder with one subfolder for each job, and its jobs are local processes.

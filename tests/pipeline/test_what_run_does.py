@@ -1,4 +1,4 @@
-"""Each row of the table in docs/topics/commands.md, with real processes."""
+"""Each row of the table in docs/topics/running.md, with real processes."""
 
 import json
 import signal

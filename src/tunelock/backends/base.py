@@ -1,6 +1,6 @@
 """The interface of a backend: six methods that start, follow and stop a job on one platform.
 
-docs/topics/backends.md is the guide. A backend can import every type of the interface from here.
+CONTRIBUTING.md is the guide. A backend can import every type of the interface from here.
 """
 
 import tempfile

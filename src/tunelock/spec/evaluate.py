@@ -146,9 +146,10 @@ class Evaluate(SuiteSettings):
     engine: Literal["transformers", "vllm"] = "transformers"
     """What generates the answers. vLLM is faster on GPUs, and must be in the job's environment."""
     target: Text | None = None
-    """Which target runs the evaluation.
+    """The target that runs the evaluation, in a job of its own.
 
-    By default, the training's. The models are copied to its store.
+    The models are copied to its store. By default it is the training's target, where a recipe's
+    training job generates the answers too.
     """
     entry: Text | None = None
     """For a script: a program of the source that evaluates the model in `{model_dir}`."""
