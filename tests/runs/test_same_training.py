@@ -126,6 +126,35 @@ def test_a_released_run_that_names_a_file_is_found_on_more_gpus(project, release
     assert identified(project, spec, {"train.env": env}).run.id == named
 
 
+def test_a_released_run_that_names_a_file_is_found_under_a_new_name(project, released):
+    spec, run = released
+    words = project.write("../words.txt", "a")
+    named = copied(project, run, {"env": {"WORD_LIST": str(words)}})
+    claim = project.store / "runs" / named / "attempts" / "1" / "claim.json"
+    changes = {"train.env.WORD_LIST": words, "name": "renamed"}
+    assert identified(project, spec, changes).registration.trained_as != named
+    rewrite(claim, lambda record: record.update(claimed_at=2e10))
+    assert identified(project, spec, changes).registration.trained_as == named
+
+
+@pytest.mark.parametrize(
+    ("stored", "written", "is_found"),
+    [
+        ({"LAB_API_KEY": "q7Zk2m9Xw4Rb8Tn3Vc6L"}, {}, True),
+        ({"DB": "pg://me:q7Zk2m9Xw4Rb8Tn3@one"}, {"DB": "pg://me:{secrets.LAB_API_KEY}@one"}, True),
+        ({"DB": "pg://me:q7Zk2m9Xw4Rb8Tn3@one"}, {"DB": "pg://me:{secrets.LAB_API_KEY}@b"}, False),
+        ({"SEPARATOR": "***"}, {}, False),
+    ],
+)
+def test_a_released_run_is_found_once_its_token_is_a_secret(
+    project, released, stored, written, is_found
+):
+    spec, run = released
+    old = copied(project, run, {"env": stored, "seed": 1})
+    changes = {"train.env": written, "train.seed": 1, "secrets": ["LAB_API_KEY"]}
+    assert (identified(project, spec, changes).run.id == old) == is_found
+
+
 def test_a_resumed_run_is_not_trained_from_the_start_on_more_gpus(project, released, four_gpus):
     spec, run = released
     record = project.store / "runs" / run / "run.json"
@@ -188,6 +217,23 @@ def test_a_trackers_variable_or_a_new_name_starts_no_job(project):
         item.delete()
     assert run_directly(first.run).steps["submit"] == "cached"
     assert run_directly(project.spec, fresh=True).steps["submit"] == "ran"
+
+
+def test_a_resumed_run_is_kept_after_an_edit_to_its_logging_or_its_name(project):
+    run_directly(project.stepper("oom@5").spec)
+    resumed = run_directly(project.set({"train.args.steps": 8}).spec, resume_from=project.name)
+    for edit in ({"train.env.WANDB_PROJECT": "p"}, {"name": f"{project.name}-new"}, {}):
+        again = run_directly(project.set(edit).spec, resume_from=project.name)
+        assert find_run(again.run).trained_as == resumed.run
+    assert project.starts() == [0, 4]
+
+
+def test_a_renamed_spec_knows_the_files_that_its_job_has_written(project):
+    code = "import sys; open(sys.argv[1], 'w').write('log'); open('model.txt', 'w').write('1')"
+    first = run_directly(project.script(code, args=[str(project.root / "train.log")]).spec)
+    project.set({"name": f"{project.name}-new"})
+    runs = [run_directly(project.spec).run for _ in range(2)]
+    assert [find_run(run).trained_as for run in runs] == [first.run] * 2
 
 
 def test_a_spec_renamed_while_it_trains_shares_the_job_and_its_checkpoints(project):

@@ -72,6 +72,8 @@ def test_a_run_from_before_packages_obeyed_that_file_is_not_trained_again(projec
     )
     again = run_directly(project.spec)
     assert (again.run, again.steps["submit"]) == (old, "cached")
+    for _ in range(2):
+        assert run_directly(project.spec, {"name": "renamed"}).steps["submit"] == "cached"
     other = stage_directly(load_context(project.spec, Options(overrides=["train.seed=1"])))
     assert "lib/notes.md" not in read_listing(open_store(str(project.store)), other.source.tree)
     assert run_directly(project.spec, fresh=True).run == run_id() == new

@@ -51,6 +51,18 @@ def test_a_narrow_pass_does_not_survive_further_values_by_any_route(project, tmp
     assert sorted(project.notes("judged")) == [2, 3, 4, 5, 9]
 
 
+def test_an_edit_to_the_logging_keeps_the_sweep_and_its_size(project):
+    first = sweep(graded(project), "3,9")
+    again = sweep(project.set({"train.env.WANDB_PROJECT": "p"}), "3,9")
+    assert (again.sweep, again.runs[0].evaluation.sweep_size) == (first.sweep, 2)
+    assert sorted(project.notes("trained")) == [3, 9]
+
+    point = points_of(["train.args.skill=3"], None, 0)
+    other = Sweep(str(project.set({"train.seed": 1}).spec), point, Options(), 1)
+    other.prepare()
+    assert other.id != first.sweep
+
+
 @pytest.mark.chaos
 def test_a_recipes_sweep_allows_for_shared_prompts_and_cut_answers(project, tiny_model):
     project.sft(tiny_model).set({"evaluate.metric": "token_f1"})

@@ -35,7 +35,7 @@ UNKEYED_SECTIONS = (
 """Placement, limits, secrets and evaluation. A change to these never makes a new run."""
 
 _KEYED_BY_CONTENT = ("model", "data", "source", "image", "requirements")
-_UNKEYED_TRAIN = ("checkpoints", "progress")
+UNKEYED_TRAIN = ("checkpoints", "progress")
 """These only tell the runner how to watch the program."""
 
 
@@ -81,7 +81,7 @@ def run_inputs(spec: Spec, staged: Staged) -> Record:
 
 def train_settings(spec: Spec) -> dict[str, Any]:
     """Return the `train` section less its defaults, with files named as the job will see them."""
-    left_out = {"method", "inputs", *_UNKEYED_TRAIN}
+    left_out = {"method", "inputs", *UNKEYED_TRAIN}
     settings = spec.train.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
     for reward in settings.get("rewards", []):
         file, _, function = reward["name"].rpartition(":")

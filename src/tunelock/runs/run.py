@@ -149,6 +149,11 @@ class Run:
             return True
 
 
+def evaluation_name(name: str) -> str:
+    """Return the name of the runs in which `tunelock eval` evaluates a spec's models."""
+    return f"{name[:59]}-eval"
+
+
 def output_folder(run_id: str) -> Path:
     """Return where a run's output is downloaded to."""
     return home() / "outputs" / run_id

@@ -27,15 +27,15 @@ from tunelock.runs.catalog import newest, runs_in
 from tunelock.runs.context import Context
 from tunelock.runs.jobs import command_line
 from tunelock.runs.keys import run_inputs
-from tunelock.runs.run import Run
-from tunelock.runs.same_training import accepted_keys, training_key
+from tunelock.runs.run import Run, evaluation_name
+from tunelock.runs.same_training import similar_runs, training_inputs
 from tunelock.runs.staged import LocalFiles, Staged
 from tunelock.source.entries import option_files
 from tunelock.source.exclusions import looks_secret, unwanted_file
 from tunelock.spec.image import STOCK
 from tunelock.store import Store
 from tunelock.store.records import Record, peek_record
-from tunelock.store.trees import read_manifest
+from tunelock.store.trees import in_parallel, read_manifest
 
 _ABSOLUTE = re.compile(r"~/|/(?!/[^/])")
 """The `//host/...` of a URL is no path."""
@@ -110,11 +110,11 @@ def fingerprint_local_files(context: Context, staged: Staged) -> LocalFiles:
         claim = run.training.claim(1)
         given = claim.job.inputs
         got = {n: given[n].get("executable", _executables(run.store, given[n])) for n in bits}
-        if got != bits:
+        if got == bits and _has_read_the_same(run, files, claim.claimed_at):
+            return run.staged().local_files
+        if got != bits and run.name == context.spec.name:
             # With no executable file left, the empty lists tell the new run from that one.
             executable = executable or bits
-        elif _has_read_the_same(run, files, claim.claimed_at):
-            return run.staged().local_files
     return LocalFiles(files=files, executable=executable)
 
 
@@ -214,8 +214,9 @@ class _NamedFiles:
     def _jobs(self) -> list[_PastJob]:
         """The name's local jobs that were given any of these paths, oldest first."""
         store, name = self._context.store, self._context.spec.name
+        trainings = runs_in(store, name) or self._runs_under_other_names()
         found = []
-        for run in (*runs_in(store, name), *runs_in(store, f"{name[:59]}-eval")):
+        for run in (*trainings, *runs_in(store, evaluation_name(name))):
             if (saved := run.find_invocation()) is None:
                 continue
             mentions = [each for each in _mentions(saved.spec) if each in self.mentions]
@@ -235,6 +236,14 @@ class _NamedFiles:
             for job in found
         )
         return sorted(jobs, key=lambda job: job.start)
+
+    def _runs_under_other_names(self) -> list[Run]:
+        """Return the runs that a spec may have had before it was renamed."""
+        train = self._context.spec.model_dump(mode="json", exclude_unset=True).get("train")
+        runs = runs_in(self._context.store)
+        saved = in_parallel(lambda run: run.find_invocation() if run.find_record() else None, runs)
+        pairs = zip(runs, saved, strict=True)
+        return [run for run, each in pairs if each and each.spec.get("train") == train]
 
 
 def _local_spans(work: Attempts) -> Iterator[tuple[float, float]]:
@@ -334,15 +343,12 @@ def _executables(store: Store, reference: Record) -> list[str]:
 
 def _run_without_local_files(context: Context, staged: Staged) -> Run | None:
     """Return the newest begun run that has these inputs, with no local files in its key."""
-    inputs = run_inputs(context.spec, replace(staged, local_files=LocalFiles()))
-    accepted = accepted_keys(context.spec, inputs)
-    runs = [
-        run
-        for run in runs_in(context.store, context.spec.name)
-        if training_key({**run.record.get("inputs", {}), "resume_from": None}) in accepted
-        and run.training.count()
-    ]
-    return newest(runs)
+    inputs, local = run_inputs(context.spec, staged), ("files", "executable")
+    runs = similar_runs(context.store, context.spec, inputs, (*local, "resume_from"))
+    unkeyed = (
+        run for run in runs if training_inputs(run.record["inputs"]).keys().isdisjoint(local)
+    )
+    return newest([run for run in unkeyed if run.training.count()])
 
 
 def _has_read_the_same(run: Run, files: dict[str, str | None], began_at: float) -> bool:

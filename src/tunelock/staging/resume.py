@@ -8,6 +8,7 @@ from tunelock.runs.catalog import find_run
 from tunelock.runs.context import Context
 from tunelock.runs.references import copy_tree
 from tunelock.runs.run import Run, newest_checkpoint
+from tunelock.runs.same_training import similar_runs, without
 from tunelock.runs.staged import StagedCheckpoint
 from tunelock.staging.step import Step, StepValue
 from tunelock.store import paths
@@ -44,6 +45,8 @@ class ResumeStep(Step):
 
     def compute(self) -> Record:
         assert self.context.options.resume_from is not None
+        if earlier := self._earlier_choice():
+            return earlier
         run = find_run(self.context.options.resume_from)
         theirs = run.record["inputs"]
         for name in ("method", "model"):
@@ -73,6 +76,15 @@ class ResumeStep(Step):
             checkpoint=name,
             tracker_run=run.staged().resume.tracker_run or run.trained_as,
         ).to_json()
+
+    def _earlier_choice(self) -> Record | None:
+        """Return the choice that was made before an edit to the spec's logging or its name."""
+        reference = self.context.options.resume_from
+        for run in similar_runs(self.store, self.spec, self._run_inputs, ("resume_from",))[::-1]:
+            inputs = [reference, run.name, without(run.record["inputs"], "resume_from")]
+            if found := self.stored_result(self.key_of(inputs)):
+                return found
+        return None
 
     def cached(self) -> StepValue:
         return self._for_this_command(super().cached())

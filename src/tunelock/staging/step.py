@@ -56,14 +56,22 @@ class Step(ABC):
     @cached_property
     def key(self) -> str | None:
         inputs = self.inputs()
-        return None if inputs is None else digest_value([self.name, inputs])
+        return None if inputs is None else self.key_of(inputs)
+
+    def key_of(self, inputs: object) -> str:
+        return digest_value([self.name, inputs])
+
+    def stored_result(self, key: str) -> Record | None:
+        """Return the result that is stored under a key, if it is valid."""
+        value = peek_record(self.store, paths.step_result(self.name, key))
+        return value if value is not None and self.is_valid(value) else None
 
     def cached(self) -> StepValue:
         """Return the stored result if it is valid, and `PENDING` otherwise. This writes nothing."""
         if self.key is None:
             return SKIPPED
-        value = peek_record(self.store, paths.step_result(self.name, self.key))
-        return StepValue("cached", value) if value is not None and self.is_valid(value) else PENDING
+        value = self.stored_result(self.key)
+        return PENDING if value is None else StepValue("cached", value)
 
     def run(self) -> StepValue:
         """Return the stored result, or compute and store it."""

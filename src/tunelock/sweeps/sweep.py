@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tunelock.budget.spending import sweep_spending
 from tunelock.checks.checklist import ACCOUNT
-from tunelock.errors import InputError, TunelockError
+from tunelock.errors import InputError, NotFoundError, TunelockError
 from tunelock.evaluation.suites import suites_of
 from tunelock.hashing import digest_value
 from tunelock.pipeline.loading import load_context
@@ -16,16 +16,17 @@ from tunelock.reports.comparison import compare_runs
 from tunelock.runs import events
 from tunelock.runs.cancel import interrupt
 from tunelock.runs.context import Context
-from tunelock.runs.keys import UNKEYED_SECTIONS
+from tunelock.runs.keys import UNKEYED_SECTIONS, UNKEYED_TRAIN
 from tunelock.runs.named_runs import BASELINE_PIN, kept_baselines
 from tunelock.runs.options import Options
 from tunelock.runs.run import Run
+from tunelock.runs.same_training import without, without_logging
 from tunelock.runs.sweep_size import count_settings, record_member
 from tunelock.secret_detection import mask_settings
 from tunelock.spec.overrides import apply_override
 from tunelock.spec.root import Spec
 from tunelock.store import paths
-from tunelock.store.records import Record, create_record
+from tunelock.store.records import Record, create_record, read_record
 from tunelock.sweeps.early_failures import EarlyFailures
 from tunelock.sweeps.member import Member
 from tunelock.sweeps.points import Point
@@ -57,11 +58,10 @@ class Sweep:
         self._backends = [stage.backend for stage in first.stages]
         has_room = all(backend.is_paid or backend.is_cluster for backend in self._backends)
         self.width = parallel or (_PARALLEL if has_room else 1)
-        self.id = _sweep_id(first, points[0])
+        self._points = points
         width = min(self.width, len(points))
-        shared = replace(options, wait=False, alongside=True, sweep=self.id, sweep_width=width)
-        contexts = (_point_context(first.reference, point, shared) for point in points)
-        self._members = [*map(Member, points, map(self._with_shared_backends, contexts))]
+        self._options = replace(options, wait=False, alongside=True, sweep_width=width)
+        self._load_members(_sweep_id(first, points[0]))
         self._submitted: set[str] = set()
         self._active: list[Member] = []
         self._ended: list[Member] = []
@@ -87,6 +87,8 @@ class Sweep:
 
     def prepare(self) -> None:
         """Stage the inputs of every run, and drop points that give the same run."""
+        id_path = paths.step_result("sweep-id", _settings_digest(self.context, self._points[0]))
+        self._continue_earlier_sweep(id_path)
         warned = {member: _warnings_of(member.prepare) for member in self._members}
         common = set.intersection(*map(set, warned.values()))
         for member, texts in warned.items():
@@ -103,10 +105,10 @@ class Sweep:
                     "Drop one; `tunelock eval` evaluates a run in other ways.",
                 )
         self._members = list(by_run.values())
+        create_record(self.context.store, id_path, {"sweep": self.id})
         self._keep_baselines()
-        self._size = count_settings(
-            self.context.store, self.id, map(_settings_digest, self._members)
-        )
+        planned = (_settings_digest(member.loaded) for member in self._members)
+        self._size = count_settings(self.context.store, self.id, planned)
         self._is_prepared = True
         runs = counted(len(self._members), "run")
         events.note(f"Sweep {self.id}: {runs}, at most {self.width} at once.")
@@ -155,9 +157,9 @@ class Sweep:
 
     def interrupt(self) -> str:
         """Handle Ctrl-C for each active run as `run` does, and return the message to show."""
-        texts = [interrupt(run) for run in self.active_runs]
-        if any(text.startswith("Detached") for text in texts):
-            runs = ", ".join(run.id for run in self.active_runs)
+        for run in self.active_runs:
+            interrupt(run)
+        if runs := ", ".join(run.id for run in self.active_runs if run.may_be_live()):
             return (
                 f"Detached. The same command attaches; `tunelock cancel RUN` stops each of {runs}."
             )
@@ -179,8 +181,22 @@ class Sweep:
         per_poll = min(backend.sweep_poll_seconds, backend.poll_seconds) * backend.is_paid
         return max(backend.poll_seconds, per_poll * len(self._active), _QUICKEST_POLL_SECONDS)
 
+    def _load_members(self, sweep_id: str) -> None:
+        self.id, options = sweep_id, replace(self._options, sweep=sweep_id)
+        contexts = (_point_context(self.context.reference, each, options) for each in self._points)
+        self._members = [*map(Member, self._points, map(self._with_shared_backends, contexts))]
+
+    def _continue_earlier_sweep(self, id_path: str) -> None:
+        """Take the id, and so the budget, of a sweep that differs only in its logging."""
+        store = self.context.store
+        # A default store is made only when the first run is prepared.
+        with suppress(NotFoundError):
+            earlier = (read_record(store, id_path, "sweep") or {}).get("sweep", self.id)
+            if earlier != self.id and not store.children(paths.Sweep(self.id).prefix):
+                self._load_members(earlier)
+
     def _with_shared_backends(self, context: Context) -> Context:
-        """No target can be swept, so each one's role and prices are looked up once."""
+        """Give a point the first one's backends, so that roles and prices are looked up once."""
         if context.chain is None:
             return replace(context, backend=self._backends[0])
         pairs = zip(context.chain.stages, self._backends, strict=True)
@@ -215,7 +231,7 @@ class Sweep:
     def _advance(self, member: Member, advance: Callable[[Member], None]) -> None:
         run, target = member.run.id, member.context.spec.target
         if not member.was_advanced and member.context.is_last_stage:
-            record_member(member.run, self.id, _settings_digest(member), self._size)
+            record_member(member.run, self.id, _settings_digest(member.loaded), self._size)
         if run in self._submitted:
             # Several points share a stage that no axis changes.
             member.forgo_retry()
@@ -259,23 +275,29 @@ def _point_context(spec: str, point: Point, options: Options) -> Context:
 
 
 def _sweep_id(context: Context, point: Point) -> str:
-    """Return a sweep's id. It names the budget, so it stays the same when values are added."""
-    fixed = _training_settings(context)
+    """Return a new sweep's id. It names the budget, so it stays the same when values are added."""
+    return f"{context.spec.name}-sweep-{digest_value(_fixed_settings(context, point))[:8]}"
+
+
+def _settings_digest(context: Context, point: Point = ()) -> str:
+    """Hash the settings that can change the weights, less the values of `point`. No file counts."""
+    fixed, keys = _fixed_settings(context, point)
+    for section, stage in zip(fixed.get("stages") or [fixed], context.stages, strict=False):
+        if section:
+            train = without(section.get("train") or {}, *UNKEYED_TRAIN)
+            section["train"] = without_logging(train, stage.spec.train.method)
+    return digest_value([fixed, keys])[:32]
+
+
+def _fixed_settings(context: Context, point: Point) -> tuple[Record, list[str]]:
+    """Return the spec's training sections with the swept keys emptied, and those keys."""
+    unkeyed = dict.fromkeys(UNKEYED_SECTIONS, True)
+    exclude: Record = {**unkeyed, "stages": {"__all__": unkeyed}}
+    fixed = _written(context).model_dump(mode="json", exclude_unset=True, exclude=exclude)
     keys = sorted(override.partition("=")[0] for override in point)
     for key in keys:
         apply_override(fixed, key, None)
-    return f"{context.spec.name}-sweep-{digest_value([fixed, keys])[:8]}"
-
-
-def _settings_digest(member: Member) -> str:
-    """Return a digest of a run's training settings, which stays the same when its files change."""
-    return digest_value(_training_settings(member.loaded))[:32]
-
-
-def _training_settings(context: Context) -> Record:
-    unkeyed = dict.fromkeys(UNKEYED_SECTIONS, True)
-    exclude: Record = {**unkeyed, "stages": {"__all__": unkeyed}}
-    return _written(context).model_dump(mode="json", exclude_unset=True, exclude=exclude)
+    return fixed, keys
 
 
 def _written(context: Context) -> Spec:
