@@ -57,6 +57,16 @@ def test_a_mail_is_sent_with_a_password_that_holds_a_urls_delimiters(project, mo
     assert "ValueError: <!channel> & <b>größer</b>" in mail.get_body(["plain"]).get_content()
 
 
+def test_only_a_stored_run_gets_the_command_that_shows_it(project, monkeypatch):
+    monkeypatch.setenv("MAIL_PASSWORD", MailServer.PASSWORD)
+    with receiving(MailServer) as server:
+        mail_to(project, server)
+        for report in (FAILURE, RunReport(run="mine-sweep-01234567", status="failed", error="No.")):
+            notify(load_context(project.spec), report, "a flow run")
+    bodies = [mail.get_body(["plain"]).get_content() for _, mail in server.messages]
+    assert ["tunelock show" in body for body in bodies] == [True, False]
+
+
 def test_a_refused_mail_is_a_warning_without_its_address(project, monkeypatch, capfd, caplog):
     monkeypatch.setenv("MAIL_PASSWORD", "wrong-password-1")
     with receiving(MailServer) as server:

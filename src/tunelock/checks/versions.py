@@ -19,7 +19,7 @@ from tunelock.source.floors import (
 from tunelock.spec.image import STOCK
 
 _CHECK = "versions"
-_RUNNER_NEEDS = Version("3.8")
+_OLDEST_PYTHON = Version("3.8")
 _PATCH_RELEASES = range(10)
 _ZERO = Version("0")
 
@@ -74,8 +74,8 @@ class _Versions:
         if python is None:
             return
         has = f"{self._place} has Python {python}"
-        if python < _RUNNER_NEEDS:
-            yield _failed(f"A job needs Python {_RUNNER_NEEDS}, and {has}.", "Use a newer image.")
+        if python < _OLDEST_PYTHON:
+            yield _failed(f"A job needs Python {_OLDEST_PYTHON}, and {has}.", "Use a newer image.")
         elif too_new := self._highest_floor("python", python):
             yield _failed(
                 f"{too_new}, and {has}.", "Use a newer Python, or require older releases."
@@ -91,9 +91,9 @@ class _Versions:
         present, asked = self._present.get("torch"), self._asked.get("torch")
         stays = present is not None and (asked is None or _admits(asked, present))
         torch = present if stays else _most(asked)
-        has = (
-            f"{self._place} has torch {present}" if stays else f"they ask for {self._pin('torch')}"
-        )
+        has = f"{self._place} has torch {present}"
+        if not stays:
+            has = f"the requirements ask for {self._pin('torch')}"
         if present and not stays:
             yield Finding(
                 _CHECK,
@@ -107,10 +107,10 @@ class _Versions:
         remedy = "Use an image with a newer torch" if stays else "Require a newer torch"
         oldest = Version(RECIPES_NEED["torch"])
         if self._environment.job.is_recipe and torch < oldest:
-            has = has.replace("they ask", "the requirements ask")
             yield _failed(f"The recipes need torch {oldest} or newer, and {has}.", f"{remedy}.")
         elif too_new := self._highest_floor("torch", torch):
-            yield _failed(f"{too_new}, and {has}.", f"{remedy}, or require older releases.")
+            given = has if stays else f"they ask for {self._pin('torch')}"
+            yield _failed(f"{too_new}, and {given}.", f"{remedy}, or require older releases.")
         for name, least in self._least.items():
             paired = torch_of_companion(name, least) if _is_one_minor(self._asked[name]) else None
             if paired and asked and not _admits(asked, paired):
@@ -169,7 +169,7 @@ class _Versions:
         )
 
     def _highest_floor(self, of: str, present: Version) -> str | None:
-        """Name the requirement with the highest floor above `held`."""
+        """Name the requirement that needs the newest Python or torch, if `present` is too old."""
         floors = {name: floor(of, name, least) for name, least in self._least.items()}
         above = {name: oldest for name, oldest in floors.items() if oldest and oldest > present}
         if not above:

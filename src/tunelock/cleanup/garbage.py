@@ -23,6 +23,7 @@ from tunelock.runs.attempts import Attempts
 from tunelock.runs.catalog import known_stores, runs_in
 from tunelock.runs.edited_files import find_edited
 from tunelock.runs.exports import exports_folder
+from tunelock.runs.known_stores import default_store_url
 from tunelock.runs.run import Run, output_folder, page_file
 from tunelock.runs.stages import stored_stages
 from tunelock.runs.stored import Claim
@@ -264,7 +265,7 @@ class _StoreScan:
 
     def _may_be_staging(self, prefix: str) -> bool:
         """Return whether another machine, whose file lock is not seen here, may need a new tree."""
-        if self._store.url == str(home() / "store"):
+        if self._store.url == default_store_url():
             return False
         with suppress(DamagedError):
             manifest = read_manifest(self._store, prefix)

@@ -7,18 +7,19 @@ from contextlib import suppress
 from tunelock.errors import DamagedError
 from tunelock.evaluation.verdict import Verdict
 from tunelock.hashing import digest_value
-from tunelock.home import home, home_id
+from tunelock.home import home_id
 from tunelock.job.artifacts.checkpoints import TRAINER_STATE, Place, is_step, oldest_first, series
 from tunelock.job.artifacts.snapshots import Snapshot, list_snapshots
 from tunelock.reports.comparison import compare_runs
 from tunelock.runs.attempts import Attempts
+from tunelock.runs.known_stores import default_store_url
 from tunelock.runs.run import Run
 from tunelock.runs.verdicts import applied_gates
 from tunelock.store import Store, paths
 from tunelock.store.records import Record, read_record, write_record
 from tunelock.store.trees import is_stored, require_manifest
 
-OTHER_HOME = "it was started from another home"
+_OTHER_HOME = "it was started from another home"
 
 
 def record_publication(run: Run, publication: Record) -> None:
@@ -69,13 +70,13 @@ def runs_to_spare(
 def _why_not_ours(run: Run) -> str | None:
     """Return why a run may belong to another home, or None if it is this home's."""
     if "home" in run.record:
-        return OTHER_HOME if is_from_other_home(run) else None
-    if run.store.url == str(home() / "store"):
+        return _OTHER_HOME if is_from_other_home(run) else None
+    if run.store.url == default_store_url():
         return None
     # Records of version 0.1.0 name no home, but the claim of a local job does.
     places = [work.claim(1).place for work in run.work() if work.count()]
     if started_from := places and places[0].get("home_id"):
-        return None if started_from == home_id() else OTHER_HOME
+        return None if started_from == home_id() else _OTHER_HOME
     return "it may have been started from another home"
 
 

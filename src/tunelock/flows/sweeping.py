@@ -20,7 +20,7 @@ from tunelock.runs.options import Options, format_budget
 from tunelock.runs.report import Interrupted, RunFailed, RunReport, error_fields, status_of
 from tunelock.sweeps.member import Member
 from tunelock.sweeps.points import format_axes, points_of
-from tunelock.sweeps.report import SweepFailed, SweepReport, sweep_lines
+from tunelock.sweeps.report import SweepFailed, SweepReport, closing_lines, sweep_lines
 from tunelock.sweeps.sweep import Sweep
 from tunelock.tasks.sweeping import advance_run, prepare_sweep
 
@@ -86,6 +86,7 @@ def _run_sweep(work: Sweep) -> tuple[SweepReport, str | None]:
                     view.show_outcome(_cancel(work, view)[0], work.progress)
             raise
         summary = RunReport(run=report.sweep, status=report.status, error=report.error)
+        summary.remarks = list(closing_lines(report))
         notify(work.context, summary, str(flow_run.id))
     return report, name
 

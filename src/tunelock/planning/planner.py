@@ -225,13 +225,13 @@ class _Planner:
         """Return a job with the parts that could be prepared, and stand-ins for the others."""
         context, staged = self._context, self._preparation.staged
         draft = draft_job(context, staged.auto_processes)
-        stand_in = StagedModel(reference=draft.models["model"]) if draft.models else StagedModel()
+        model = StagedModel(reference=draft.models["model"]) if draft.models else StagedModel()
         filled = replace(
             staged,
             image=staged.image or StagedImage(image=draft.image),
             source=staged.source or StagedSource(entry=draft.entry),
             rows=staged.rows if self._checklist.has("data") else StagedRows(),
-            model=staged.model or stand_in,
+            model=staged.model or model,
         )
         job = training_job(context.spec, filled, draft.run)
         return controller_for(context, job).job

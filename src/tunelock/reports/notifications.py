@@ -11,11 +11,11 @@ from urllib.parse import quote
 from tunelock.errors import TunelockError
 from tunelock.evaluation.formatting import verdict_lines
 from tunelock.hashing import digest_value
-from tunelock.home import home
 from tunelock.job.description import SMOKE_RUN_VARIABLE
 from tunelock.reports.smoke_history import History, smoke_name
 from tunelock.runs import events, formatting
 from tunelock.runs.context import Context
+from tunelock.runs.known_stores import default_store_url
 from tunelock.runs.report import RunReport
 from tunelock.spec.automation import VARIABLE, Notify, NotifyOn
 from tunelock.store import Store, open_store, paths
@@ -72,7 +72,7 @@ def notify_failed_night(
 
 
 def _home_store() -> Store:
-    return open_store(str(home() / "store"))
+    return open_store(default_store_url())
 
 
 def _occasion_of(report: RunReport) -> NotifyOn:
@@ -127,7 +127,10 @@ def _body(report: RunReport) -> str:
     lines += formatting.metric_lines(report.metrics) if not report.evaluation else []
     lines += report.cost.lines() if report.cost else []
     lines += [*report.remarks, *formatting.platform_lines(report.platform)]
-    return "\n".join([*lines, f"More: tunelock show {report.run}"] if report.run else lines)
+    # Neither a sweep nor a run that was refused has a record to show.
+    if report.run and (report.attempts or report.evaluation):
+        lines.append(f"More: tunelock show {report.run}")
+    return "\n".join(lines)
 
 
 def _send(url: str, title: str, body: str, *, is_bad: bool) -> str | None:

@@ -21,6 +21,7 @@ from tunelock.runs.known_stores import KnownStore, remembered_stores
 from tunelock.runs.run import KEY_LENGTH, Run
 from tunelock.runs.stages import chain_name
 from tunelock.store import Store, paths
+from tunelock.words import listed
 
 _SHORTEST_KEY = 4
 _RUN_ID = re.compile(rf"(.+)-[0-9a-f]{{{KEY_LENGTH}}}")
@@ -155,7 +156,7 @@ def find_run(reference: str) -> Run:
         matches = [run for run in runs if run.id[-KEY_LENGTH:].startswith(reference)]
     ids = sorted({run.id for run in matches})
     if len(ids) > 1:
-        shown = ", ".join(ids[:6]) + (", ..." if len(ids) > 6 else "")
+        shown = listed(ids, 6)
         raise InputError(f"'{reference}' matches {len(ids)} runs: {shown}.", "Give more of the id.")
     if found := newest(matches):
         return found

@@ -38,7 +38,7 @@ class Spending(BaseModel):
 
     def lines(self) -> Iterator[str]:
         if self.spent is None:
-            yield "Cost: unknown, since a job's price is. A target can state its 'price'."
+            yield "Cost: unknown, since a job has no known price. Give its target a 'price'."
             return
         text = f"Cost: {'at most ' * bool(self.unbilled or not self.is_exact)}{dollars(self.spent)}"
         if self.budget is not None:

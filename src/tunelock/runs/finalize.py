@@ -15,7 +15,8 @@ from tunelock.store import paths
 from tunelock.store.records import Record, create_record, read_record, write_record
 from tunelock.store.trees import files_under, put_tree
 
-_SHUTDOWN_SECONDS = 600
+SHUTDOWN_SECONDS = 600
+"""How long a job may go on running after it has stored its result."""
 
 
 def adopt_artifacts(attempts: Attempts, attempt: Attempt) -> None:
@@ -66,7 +67,7 @@ def not_cleaned_up(job: str, error: TunelockError) -> str:
 def _await_shutdown(attempts: Attempts, attempt: Attempt) -> Record:
     """Return the platform's facts of a job once it has ended there."""
     job, backend = attempt.job, attempt.backend
-    deadline = time.monotonic() + _SHUTDOWN_SECONDS
+    deadline = time.monotonic() + SHUTDOWN_SECONDS
     if (job_id := backend.find(job.name)) is None:
         return {}
     while (status := job_status(backend, job_id, job)).state != "ended":

@@ -86,6 +86,12 @@ def status_line(run: str, status: str, verdict: Verdict | None = None) -> str:
     return f"{run}: {'gate inconclusive' if is_unsure else status.replace('_', ' ')}"
 
 
+def format_outcome(status: str, verdict: Verdict | None) -> str:
+    """Format a status in words, with the verdict's score."""
+    score = f", {verdict.metric} {verdict.format_candidate()}" if verdict else ""
+    return f"{status.replace('_', ' ')}{score}"
+
+
 def diagnosis_lines(diagnosis: Record, run: str | None = None) -> Iterator[str]:
     helps = "can" if diagnosis["retry"] else "will not"
     yield f"Cause: {diagnosis['cause']} (running it again unchanged {helps} help)"

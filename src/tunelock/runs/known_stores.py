@@ -24,14 +24,14 @@ class KnownStore:
 
     @property
     def is_default(self) -> bool:
-        return self.url == str(home() / "store")
+        return self.url == default_store_url()
 
     def open(self) -> Store:
         with using_profile(self.profile):
             return open_store(self.url)
 
     def may_hold(self, reference: str) -> bool:
-        """Tell whether a run's name, its id or a prefix of that could mean a run in this store."""
+        """Return whether a name, an id or a prefix of an id could mean a run in this store."""
         return self.names is None or any(
             name.startswith(reference) or reference.rpartition("-")[0] == name
             for name in self.names
@@ -54,10 +54,15 @@ class KnownStore:
         _file(self.url).unlink(missing_ok=True)
 
 
+def default_store_url() -> str:
+    """Return the store in this home, which no other machine uses."""
+    return str(home() / "store")
+
+
 def remembered_stores() -> list[KnownStore]:
     """Return the default store and every other that was used, without contacting any."""
     others = map(_read, sorted((home() / "stores").glob("[!.]*")))
-    return [KnownStore(str(home() / "store")), *filter(None, others)]
+    return [KnownStore(default_store_url()), *filter(None, others)]
 
 
 def remember_store(store: Store, *names: str) -> None:

@@ -30,9 +30,9 @@ from tunelock.store.trees import (
 )
 
 ADAPTER_CONFIG = "adapter_config.json"
+SOURCE_LISTING = "listing.json"
 
 _IDENTIFYING = ("hub", "commit", "digest", "node")
-SOURCE_LISTING = "listing.json"
 
 
 def identity(reference: Record) -> Record:

@@ -65,9 +65,7 @@ class StageReport(BaseModel):
     @property
     def outcome(self) -> str:
         """The status in words, with the score."""
-        verdict, status = self.evaluation, self.status.replace("_", " ")
-        score = f", {verdict.metric} {verdict.format_candidate()}" if verdict else ""
-        return f"{status}{score}"
+        return formatting.format_outcome(self.status, self.evaluation)
 
 
 class RunReport(BaseModel):

@@ -58,6 +58,7 @@ class RowsStep(Step):
 
     @property
     def _is_judged(self) -> bool:
+        """Whether a judge scores the held-out rows, which then need no reference."""
         return any(suite.takes_prompts and suite.data is None for suite in suites_of(self.spec))
 
     def inputs(self) -> object:

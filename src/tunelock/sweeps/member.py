@@ -16,6 +16,8 @@ from tunelock.pipeline.stages import first_stage, later_stages, next_stage, stag
 from tunelock.runs import events
 from tunelock.runs.attempts import Attempt, Attempts
 from tunelock.runs.context import Context
+from tunelock.runs.finalize import SHUTDOWN_SECONDS
+from tunelock.runs.formatting import format_outcome
 from tunelock.runs.keys import run_inputs
 from tunelock.runs.options import Options
 from tunelock.runs.registration import Registration
@@ -26,10 +28,10 @@ from tunelock.runs.staged import Staged
 from tunelock.store.records import Record
 from tunelock.sweeps.points import Point
 
-_SHUTDOWN_SECONDS = 600
-
 
 class Member:
+    """The run of one point, with the report of its last advance."""
+
     run: Run
     training: list[Record]
     """The inputs that can change its weights, for each stage."""
@@ -80,9 +82,7 @@ class Member:
         if report.status == "submitted":
             again = f", attempt {report.attempts}" * (report.attempts > 1)
             return f"training{again}" if report.steps["wait"] == "pending" else "evaluating"
-        verdict = report.evaluation
-        score = f", {verdict.metric} {verdict.format_candidate()}" if verdict else ""
-        return f"{report.status.replace('_', ' ')}{score}"
+        return format_outcome(report.status, report.evaluation)
 
     def prepare(self) -> None:
         """Stage the run's inputs once, so that an edit during the sweep changes none of them."""
@@ -184,7 +184,7 @@ def _is_underway(attempt: Attempt) -> bool:
         return False
     if attempt.is_live:
         return not attempt.is_overdue
-    if time.time() - (attempt.result.ended_at or 0) > _SHUTDOWN_SECONDS:
+    if time.time() - (attempt.result.ended_at or 0) > SHUTDOWN_SECONDS:
         return False
     backend = attempt.backend
     job_id = backend.find(attempt.job.name)

@@ -39,6 +39,12 @@ def memory_remedy(workload: Workload, machine: Hardware, others: list[Hardware])
     return " ".join(remedies) or "Use a smaller model, or set train.sharding on more GPUs."
 
 
+def with_as_much_gpu(machine: Hardware, others: list[Hardware]) -> list[Hardware]:
+    """Return the other machines that have at least this one's GPUs, in number and in memory."""
+    least = machine.gpu_gib or 0
+    return [each for each in others if each.gpus >= machine.gpus and (each.gpu_gib or 0) >= least]
+
+
 def _format_machine(machine: Hardware) -> str:
     return f"{machine.name} ({machine.gpus} x {machine.gpu}, {machine.gpu_gib:g} GiB)"
 

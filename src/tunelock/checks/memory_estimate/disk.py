@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tunelock.backends.base import Hardware
+from tunelock.checks.memory_estimate.advice import with_as_much_gpu
 from tunelock.checks.memory_estimate.memory import Estimate, arithmetic_of, trained_weights
 from tunelock.checks.memory_estimate.workload import Workload
 from tunelock.checks.subject import LocalInputs
@@ -32,9 +33,7 @@ def check_disk(
         remedies.append("set recovery.keep_checkpoints: 2, and no train.args.save_total_limit")
     elif workload.lora is None and fits(replace(workload, lora={"r": 16}), machine):
         remedies.append("set train.lora: {r: 16}")
-    like = (
-        m for m in others if m.gpus >= machine.gpus and (m.gpu_gib or 0) >= (machine.gpu_gib or 0)
-    )
+    like = with_as_much_gpu(machine, others)
     if other := next((other for other in like if fits(workload, other)), None):
         remedies.append(f"use {other.name} ({other.disk_gb:,.0f} GB)")
     remedy = ", or ".join([*remedies, f"give the job {format_bytes(need.likely * 1.1)} of disk"])

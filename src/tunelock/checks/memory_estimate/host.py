@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tunelock.backends.base import Hardware
+from tunelock.checks.memory_estimate.advice import with_as_much_gpu
 from tunelock.checks.memory_estimate.memory import (
     GIB,
     Estimate,
@@ -36,9 +37,7 @@ def check_host_memory(
         for name, preset in PRESETS.items()
         if workload.processes > 1 and fits(replace(workload, sharding=preset), machine)
     ][:1]
-    like = (
-        m for m in others if m.gpus >= machine.gpus and (m.gpu_gib or 0) >= (machine.gpu_gib or 0)
-    )
+    like = with_as_much_gpu(machine, others)
     other = next((other.name for other in like if fits(workload, other)), "a machine with more RAM")
     remedy = ", or ".join([*remedies, f"use {other}"])
     # A machine of one's own may swap.
