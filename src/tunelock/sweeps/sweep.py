@@ -61,7 +61,8 @@ class Sweep:
         self._points = points
         width = min(self.width, len(points))
         self._options = replace(options, wait=False, alongside=True, sweep_width=width)
-        self._load_members(_sweep_id(first, points[0]))
+        self.id: str = _sweep_id(first, points[0])
+        self._members = self._load_members()
         self._submitted: set[str] = set()
         self._active: list[Member] = []
         self._ended: list[Member] = []
@@ -89,7 +90,12 @@ class Sweep:
         """Stage the inputs of every run, and drop points that give the same run."""
         id_path = paths.step_result("sweep-id", _settings_digest(self.context, self._points[0]))
         self._continue_earlier_sweep(id_path)
-        warned = {member: _warnings_of(member.prepare) for member in self._members}
+        try:
+            warned = {member: _warnings_of(member.prepare) for member in self._members}
+        finally:
+            # A teacher may have spent from the budget even if the preparation has failed.
+            with suppress(TunelockError):
+                create_record(self.context.store, id_path, {"sweep": self.id})
         common = set.intersection(*map(set, warned.values()))
         for member, texts in warned.items():
             for text in texts:
@@ -105,7 +111,6 @@ class Sweep:
                     "Drop one; `tunelock eval` evaluates a run in other ways.",
                 )
         self._members = list(by_run.values())
-        create_record(self.context.store, id_path, {"sweep": self.id})
         self._keep_baselines()
         planned = (_settings_digest(member.loaded) for member in self._members)
         self._size = count_settings(self.context.store, self.id, planned)
@@ -181,10 +186,10 @@ class Sweep:
         per_poll = min(backend.sweep_poll_seconds, backend.poll_seconds) * backend.is_paid
         return max(backend.poll_seconds, per_poll * len(self._active), _QUICKEST_POLL_SECONDS)
 
-    def _load_members(self, sweep_id: str) -> None:
-        self.id, options = sweep_id, replace(self._options, sweep=sweep_id)
+    def _load_members(self) -> list[Member]:
+        options = replace(self._options, sweep=self.id)
         contexts = (_point_context(self.context.reference, each, options) for each in self._points)
-        self._members = [*map(Member, self._points, map(self._with_shared_backends, contexts))]
+        return [*map(Member, self._points, map(self._with_shared_backends, contexts))]
 
     def _continue_earlier_sweep(self, id_path: str) -> None:
         """Take the id, and so the budget, of a sweep that differs only in its logging."""
@@ -193,7 +198,8 @@ class Sweep:
         with suppress(NotFoundError):
             earlier = (read_record(store, id_path, "sweep") or {}).get("sweep", self.id)
             if earlier != self.id and not store.children(paths.Sweep(self.id).prefix):
-                self._load_members(earlier)
+                self.id = earlier
+                self._members = self._load_members()
 
     def _with_shared_backends(self, context: Context) -> Context:
         """Give a point the first one's backends, so that roles and prices are looked up once."""
