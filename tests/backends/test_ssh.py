@@ -231,7 +231,7 @@ def test_a_real_model_is_trained_and_evaluated_over_a_cut_connection(project, on
         report = project.run()
         assert report.status == "succeeded", report.error
         meddling.result()
-    assert (report.attempts, len(on_ssh.jobs()), report.evaluation.passed) == (1, 2, True)
+    assert (report.attempts, len(on_ssh.jobs()), report.evaluation.passed) == (1, 1, True)
     assert any("Cannot reach box" in warning for warning in report.warnings)
     assert Path(report.output_dir, "adapter_model.safetensors").is_file()
     assert len(list(on_ssh.home.glob("environments/*/ready"))) == 1

@@ -7,7 +7,7 @@ import pytest
 from tests.budget.metered import Metered, run
 from tests.support.graded import graded
 from tunelock.errors import BusyError
-from tunelock.pipeline.evaluating.leases import Leases
+from tunelock.job.leases import Leases
 from tunelock.runs.attempts import Attempts
 from tunelock.store import open_store
 from tunelock.store.trees import put_tree

@@ -93,6 +93,7 @@ def test_two_nodes_train_one_model(project, cluster):
     assert sorted(steps_of(project)) == sorted(2 * STEPS)
     assert {tuple(note["of"]) for note in notes} == {(0, 2), (1, 2)}
     assert len({note["host"] for note in notes}) == 2
+    assert len(cluster.jobs()) == 2, "the evaluation has a job of its own, on one node"
 
 
 def test_eight_commands_at_once_give_one_training(project, cluster):
@@ -101,7 +102,7 @@ def test_eight_commands_at_once_give_one_training(project, cluster):
     assert [answer.code for answer in answers] == [0] * 8, [answer.err for answer in answers]
     assert len({answer.json["run"] for answer in answers}) == 1
     assert all(answer.json["evaluation"]["passed"] for answer in answers)
-    assert (len(cluster.jobs()), steps_of(project)) == (2, STEPS)
+    assert (len(cluster.jobs()), steps_of(project)) == (1, STEPS)
     again = project.run()
     assert_learned(again)
     assert (again.attempts, again.steps["submit"]) == (1, "cached")

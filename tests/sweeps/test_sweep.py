@@ -1,4 +1,3 @@
-import json
 import os
 import signal
 
@@ -123,14 +122,14 @@ def test_six_recipes_killed_halfway_share_one_baseline(project, tiny_model):
     project.sft(tiny_model).set({"evaluate.gate.min_gain": 0.3})
     rates = "train.args.learning_rate=1e-9,1e-4,1e-3,1e-2,2e-2,3e-2"
     first = project.start("sweep", "spec.yaml", rates, "--parallel", 2)
-    for count in range(1, 8):
+    for count in range(1, 5):
         until(lambda count=count: len(project.jobs()) >= count, "the next job")
     os.killpg(first.pid, signal.SIGKILL)
     second = project.start("sweep", "spec.yaml", rates, "--parallel", 2)
     print(second.communicate()[0])
 
-    assert (second.returncode, len(project.jobs())) == (0, 12)
+    assert (second.returncode, len(project.jobs())) == (0, 6)
     assert len(list(project.store.glob("runs/*/attempts/*"))) == 6
-    claims = project.store.glob("runs/*/evaluations/*/attempts/*/claim.json")
-    sets = [s["name"] for c in claims for s in json.loads(c.read_text())["job"]["config"]["sets"]]
+    answers = project.store.glob("runs/*/attempts/1/job/follow-up/attempts/1/job/output/files/*")
+    sets = [file.stem for file in answers]
     assert sorted(sets) == ["baseline", *["candidate"] * 6, "few_shot.baseline"]

@@ -83,7 +83,8 @@ def _scaled(
     seconds = fixed + steps * _ratio(context, staged, then, stored.staged)
     was_spot = "spot" in str(facts.get("machine")) and context.target.options.get("spot")
     amount = price.cost(seconds * (billed / took if was_spot else 1), staged.nodes)
-    for work in run.evaluations()[-1:] if evaluated else []:
+    # The bill of a job with a follow-up covers its evaluation already.
+    for work in run.evaluations()[-1:] if evaluated and not attempt.job.follow_up else []:
         charges = (charge_of(work, claim) for claim in work.claims() if claim.price)
         amount += sum(c.dollars for c in charges if c.is_billed and math.isfinite(c.dollars))
     return Estimate(amount, seconds, run.id)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from tunelock.store import paths
@@ -87,6 +87,8 @@ class Job:
     outputs: list[str] = field(default_factory=list)
     metrics: str | None = None
     backup: str | None = None
+    follow_up: dict[str, Any] | None = None
+    """The generation job that runs on the same machine once this training's result is stored."""
 
     @property
     def paths(self) -> paths.Attempt:
@@ -102,6 +104,20 @@ class Job:
     def is_training(self) -> bool:
         """Whether it is the run's training job, and not an evaluation job."""
         return self.work == paths.Run(self.run).prefix
+
+    @property
+    def is_follow_up(self) -> bool:
+        """Whether it runs inside a training's job, and so has none of its own on the platform."""
+        return self.work.endswith(f"/job/{paths.FOLLOW_UP}")
+
+    @property
+    def follow_up_job(self) -> Job | None:
+        """`follow_up`, with what this job's claim has filled in."""
+        if self.follow_up is None:
+            return None
+        shared = ("run", "name", "store", "runtime", "time_limit", "refreshed")
+        own = replace(Job.from_json(self.follow_up), work=self.paths.follow_up, attempt=1)
+        return replace(own, **{name: getattr(self, name) for name in shared})
 
     @property
     def is_recipe(self) -> bool:
@@ -126,9 +142,10 @@ class Job:
 
     @property
     def references(self) -> list[dict[str, Any]]:
-        """The references of every input, model and base model."""
+        """The references of every input, model and base model, its follow-up's too."""
         bases = [model["base"] for model in self.models.values() if model.get("base")]
-        return [*self.inputs.values(), *self.models.values(), *bases]
+        later = Job.from_json(self.follow_up).references if self.follow_up else []
+        return [*self.inputs.values(), *self.models.values(), *bases, *later]
 
     @property
     def uris(self) -> list[str]:

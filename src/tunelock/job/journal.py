@@ -36,7 +36,10 @@ class Journal:
     Writing never fails, because a full disk must not take the supervisor down too.
     """
 
-    def __init__(self, store: Store, job: Job, writer: str) -> None:
+    def __init__(
+        self, store: Store, job: Job, writer: str, log: StreamWriter | None = None
+    ) -> None:
+        """`log` is given where a training and its follow-up write one log."""
         self.masker = Masker(job.secrets)
         self.timeline: list[dict[str, Any]] = []
         self.warnings: list[str] = []
@@ -46,7 +49,7 @@ class Journal:
         self._lock = threading.RLock()
         self._flushing = threading.Lock()
         self._store = store
-        self._log_stream = StreamWriter(job.paths.stream("log"), writer)
+        self._log_stream = log or StreamWriter(job.paths.stream("log"), writer)
         self._history = StreamWriter(job.paths.stream("history"), writer)
         self._log_bytes = 0
         self._held: deque[str] = deque()

@@ -7,22 +7,28 @@ from __future__ import annotations
 
 import signal
 import sys
+import time
+import traceback
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Callable
 
 from tunelock.errors import DamagedError, TunelockError
 from tunelock.file_locks import locked
 from tunelock.job import clients
 from tunelock.job.description import Job
+from tunelock.job.follow_up import prepare_follow_up
 from tunelock.job.machine import Machine
 from tunelock.job.processes import start_guard
-from tunelock.job.retry import retry_transient
+from tunelock.job.retry import Result, retry_transient
 from tunelock.job.run_time import earlier_run_time, record_run_time
 from tunelock.job.runner import Runner
 from tunelock.job.stage import STAGE_FLAG, stage
 from tunelock.job.stopping import StopFlag, TimeLimit, machine_started_at
 from tunelock.job.workspace import Workspace
-from tunelock.store import open_store
-from tunelock.store.records import Record, read_record
+from tunelock.store import Store, open_store, paths
+from tunelock.store.records import Record, read_record, write_record
+from tunelock.store.streams import StreamWriter
 
 _CLAIM_RETRY_SECONDS = 300
 
@@ -67,8 +73,10 @@ def _run(
     start_number, earlier = read(job.paths.started).get("life", 0) + 1, {}
     if start_number > 1:
         earlier = read(job.paths.result) or read(job.paths.progress)
-        if earlier.get("status", "stopped") != "stopped":
-            return 0 if earlier["status"] == "succeeded" else 1
+    is_trained, follow_up = earlier.get("status") == "succeeded", job.follow_up_job
+    last = read(follow_up.paths.result) if is_trained and follow_up else earlier
+    if last.get("status", "stopped") != "stopped":
+        return 0 if is_trained else 1
     workspace = Workspace(home, job, machine)
     billed_since = _first_event_at(earlier)
     if machine.sagemaker and job.time_limit:
@@ -77,10 +85,56 @@ def _run(
         if machine.rank == 0:
             record_run_time(store, job, start_number, booted_at)
     limit.arm(job, billed_since)
+    log = StreamWriter(job.paths.stream("log"), paths.written_by(start_number, machine.rank))
     with locked(workspace.lock):
-        code = Runner(store, job, workspace, machine, limit.stop, start_number, earlier).run()
-    limit.record_timeout(store, job)
+        if is_trained:
+            code = 0
+            started = {**read(job.paths.started), "life": start_number}
+            write_record(store, job.paths.started, started)
+        else:
+            runner = Runner(store, job, workspace, machine, limit.stop, start_number, earlier, log)
+            code = runner.run()
+            limit.record_timeout(store, job)
+        if code == 0 and follow_up:
+            try:
+                _run_follow_up(store, job, workspace, machine, limit, log)
+            except Exception:
+                # The training has succeeded, and an evaluation job generates what is missing.
+                traceback.print_exc()
     return code
+
+
+def _run_follow_up(
+    store: Store,
+    training: Job,
+    trained: Workspace,
+    machine: Machine,
+    limit: TimeLimit,
+    log: StreamWriter,
+) -> None:
+    """Generate the evaluation's answers. `trained` is the workspace that the training has left."""
+
+    def retry(call: Callable[[], Result]) -> Result:
+        return retry_transient(call, training.recovery["outage_seconds"], print)
+
+    with ExitStack() as leaving:
+        # However it ends, the store has the model and the answers so far.
+        leaving.callback(trained.remove)
+        job = retry(lambda: prepare_follow_up(store, training))
+        if not job.config["sets"]:
+            result = {"status": "succeeded", "ended_at": time.time()}
+            retry(lambda: write_record(store, job.paths.result, result))
+            return
+        for model in job.models.values():
+            if model.get("tree") == training.paths.output:
+                trained.keep_output_as_model(model["digest"])
+        workspace = trained.for_follow_up(job, machine)
+        leaving.callback(workspace.remove)
+        start_number = (retry(lambda: read_record(store, job.paths.started)) or {}).get(
+            "life", 0
+        ) + 1
+        Runner(store, job, workspace, machine, limit.stop, start_number, {}, log).run()
+        limit.record_timeout(store, job)
 
 
 def _first_event_at(earlier: Record) -> float | None:

@@ -43,6 +43,7 @@ from tunelock.job.workspace import Workspace
 from tunelock.store import Store, paths
 from tunelock.store.folder import FolderStore
 from tunelock.store.records import Record, encode_record, write_record
+from tunelock.store.streams import StreamWriter
 from tunelock.store.trees import Manifest, put_files, put_tree, write_manifest
 
 _LOG_SECONDS = 10
@@ -62,6 +63,7 @@ class Runner:
         stop: StopFlag,
         start_number: int,
         earlier: Record,
+        log: StreamWriter,
     ) -> None:
         """`start_number` counts the platform's starts of this job. `earlier` is the last state."""
         workspace.create()
@@ -73,7 +75,7 @@ class Runner:
         self._start_number = start_number
         self._cluster = cluster = Cluster(machine, job.name)
         writer, scratch = paths.written_by(start_number, machine.rank), workspace.scratch
-        self._journal = Journal(store, job, writer)
+        self._journal = Journal(store, job, writer, log)
         self._journal.timeline += earlier.get("timeline", [])
         self._journal.warnings += earlier.get("warnings", [])
         self._progress = Progress(job, workspace.events, self._journal)
@@ -115,7 +117,7 @@ class Runner:
             self._note_failure(error)
         is_uploaded = status == "succeeded" or self._upload_after_failure()
         self._write_result(status)
-        if status == "succeeded" and self._is_all_stored:
+        if status == "succeeded" and self._is_all_stored and not self._job.follow_up:
             self._workspace.remove()
         elif is_uploaded and self._machine.is_sagemaker:
             self._workspace.empty_platform_outputs()
@@ -129,6 +131,8 @@ class Runner:
         self._cluster.join(self._stop)
         if self._start_number > 1:
             self._journal.event("The platform has started the job again.")
+        elif job.is_follow_up:
+            self._journal.event("The training's job generates the answers.")
         if self._cluster.is_leader:
             started = {"at": time.time(), "host": platform.node(), "life": self._start_number}
             self._retry_transient(lambda: write_record(store, job.paths.started, started))

@@ -5,6 +5,7 @@ It fills the shared folders and caches in which the job will look, with the job'
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from tunelock.errors import TunelockError
@@ -14,6 +15,7 @@ from tunelock.job.artifacts.written import WrittenFiles
 from tunelock.job.description import Job
 from tunelock.job.failures import JobFailed
 from tunelock.job.fetch import fetch
+from tunelock.job.follow_up import is_trained
 from tunelock.job.journal import Journal
 from tunelock.job.machine import Machine
 from tunelock.job.program.command import job_variables
@@ -38,6 +40,17 @@ def stage(store_url: str, claim_path: str, home: Path, stop: StopFlag) -> int:
     workspace = Workspace(home, job, machine)
     # It is never flushed, so it only prints.
     journal = Journal(store, job, paths.written_by(0, 0))
+
+    def fill(job: Job, workspace: Workspace) -> None:
+        workspace.create()
+        written, seconds = WrittenFiles(workspace), job.recovery["outage_seconds"]
+        places = retry_transient(
+            lambda: fetch(store, job, workspace, written), seconds, journal.event
+        )
+        with Environment(job, workspace, journal, stop) as environment, written.during_setup():
+            environment.variables.update(job_variables(job, workspace, places, machine))
+            environment.install_requirements()
+
     journal.event("Staging on the login node.")
     try:
         for uri in job.uris:
@@ -45,14 +58,12 @@ def stage(store_url: str, claim_path: str, home: Path, stop: StopFlag) -> int:
         if any("hub" in reference for reference in job.references):
             clients.provide("huggingface_hub", home)
         with locked(workspace.lock):
-            workspace.create()
-            written, seconds = WrittenFiles(workspace), job.recovery["outage_seconds"]
-            places = retry_transient(
-                lambda: fetch(store, job, workspace, written), seconds, journal.event
-            )
-            with Environment(job, workspace, journal, stop) as environment, written.during_setup():
-                environment.variables.update(job_variables(job, workspace, places, machine))
-                environment.install_requirements()
+            fill(job, workspace)
+            if later := job.follow_up_job:
+                models = {n: model for n, model in later.models.items() if not is_trained(model)}
+                own = workspace.for_follow_up(later, machine)
+                fill(replace(later, models=models), own)
+                own.remove()
     except (TunelockError, JobFailed) as error:
         journal.event(f"Failed: {error}")
         return 1

@@ -65,6 +65,21 @@ class Workspace:
         folders = self.checkpoints, self.output, self.workdir, self.output_data
         return dict(zip(ROOTS, (*folders, self.source, self.root)))
 
+    def for_follow_up(self, job: Job, machine: Machine) -> Workspace:
+        """Return the follow-up's folders. It shares what this job has downloaded and installed."""
+        own = Workspace(self.home, job, machine)
+        own.models, own.inputs = self.models, self.inputs
+        own.fresh_environments = self.fresh_environments
+        return own
+
+    def keep_output_as_model(self, digest: str) -> None:
+        """Move the output to where a follow-up would download it, and delete the checkpoints."""
+        shutil.rmtree(self.checkpoints, ignore_errors=True)
+        # After a restart it may be gone, or moved already.
+        with suppress(OSError):
+            self.models.mkdir(exist_ok=True)
+            self.output.rename(self.models / digest[:16])
+
     def private_paths(self) -> list[Path]:
         """Return the runner's own files and folders, which hold no result."""
         staging = [self.root / name for name in ("bundle", "rows", "incoming", "foreign")]

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from tunelock.backends.base import Backend
@@ -32,12 +33,13 @@ from tunelock.runs.attempts import Attempt, Attempts
 from tunelock.runs.cancel import end_unsubmitted, write_stop_record
 from tunelock.runs.context import Context
 from tunelock.runs.finalize import adopt_artifacts, finalize_job, platform_facts
+from tunelock.runs.follow_up import FollowUp
 from tunelock.runs.formatting import format_step_size
 from tunelock.runs.jobs import claimable_name, expected_gpus, with_last_refresh, with_stored_tokens
 from tunelock.runs.report import StepState
 from tunelock.runs.secrets import resolve_secrets
 from tunelock.runs.stored import Claim, JobResult
-from tunelock.store import Store, paths
+from tunelock.store import Store
 from tunelock.store.records import create_record
 from tunelock.store.trees import keep_tree, remove_tree
 
@@ -62,7 +64,7 @@ class JobEnded(TunelockError):
 
     def __init__(self, attempt: Attempt) -> None:
         job, reason = attempt.job, attempt.result.reason
-        what = "evaluation" if job.work != paths.Run(job.run).prefix else "job"
+        what = "job" if job.is_training else "evaluation"
         verb = "failed" if attempt.state == "failed" else "was lost"
         ending = f"{verb} in attempt {job.attempt}: {reason}"
         ending = "was cancelled" if attempt.state == "cancelled" else ending
@@ -97,6 +99,8 @@ class JobController:
         """With `automatic`, as in `reconcile`, a failed or cancelled job is never continued."""
         self.before_launch: Callable[[Attempt], None] = lambda attempt: None
         """Called before each try to submit a claimed job. It may raise to prevent that."""
+        self.complete: Callable[[Job], Job] = lambda job: job
+        """Called with each job that is about to be claimed. It returns the job to claim."""
         self.blocks = blocks
         self._automatic = automatic
         self._budget = budget
@@ -175,7 +179,8 @@ class JobController:
             if attempt.has_ended:
                 if damaged := attempt.result.damaged:
                     remove_tree(self._store, damaged)
-                finalize_job(self.attempts, attempt)
+                if not retry_transient(partial(self._goes_on, attempt), retry_seconds, events.warn):
+                    finalize_job(self.attempts, attempt)
                 # A short job may have ended before the first poll.
                 with suppress(TunelockError):
                     if attempt.job.name in self._claimed:
@@ -249,6 +254,11 @@ class JobController:
         events.emit(events.JobPolled(self.job.work))
         return last, None
 
+    def _goes_on(self, ended: Attempt) -> bool:
+        """Return whether a training's job runs its follow-up. The evaluation waits for that."""
+        follow_up = FollowUp.of(self.attempts, ended.number) if ended.job.follow_up else None
+        return follow_up is not None and follow_up.inspect(1).is_live
+
     def _remind_of_budget(self) -> None:
         if self._budget and not self._automatic and (reminder := self._budget.reminder):
             self._notes.once(reminder)
@@ -288,7 +298,7 @@ class JobController:
             runtime=_stage_runtime(self._store),
             gpus=expected_gpus(self.job, backend),
         )
-        job = with_stored_tokens(job, self._store)
+        job = self.complete(with_stored_tokens(job, self._store))
         place, origins = backend.place(), backend.origins()
         paid = (
             self._budget.reserve(job, backend, place) if self._budget else Reservation(job, {}, [])

@@ -129,6 +129,11 @@ class Reporter:
                     report.error = f"The gate did not pass: {'; '.join(verdict.reasons)}."
             case Exported():
                 self._add_exports(result)
+        # A job with a follow-up has its bill only once it has generated the answers too.
+        run, trained = self._run, self._trained
+        is_evaluated = isinstance(result, Evaluation)
+        if isinstance(run, TrainingRun) and is_evaluated and trained and trained.job.follow_up:
+            self._add_platform(run, trained)
 
     def is_ready_to_export(self) -> bool:
         """Return whether the spec asks to export this outcome."""

@@ -1,8 +1,11 @@
 """The steps of the training itself: submit, wait and download."""
 
+from functools import partial
+
 from tunelock.errors import DamagedError, OverBudgetError
 from tunelock.job.retry import retry_transient
 from tunelock.pipeline.download import DownloadStep
+from tunelock.pipeline.evaluating.follow_up import with_follow_up
 from tunelock.pipeline.export import check_spec_exports
 from tunelock.pipeline.job_controller import Submission, controller_for
 from tunelock.pipeline.preflight import enforce_checks
@@ -56,6 +59,7 @@ def _identify(context: Context, staged: Staged) -> TrainingRun:
     controller = controller_for(
         context, training_job(context.spec, staged, registration.trained_as), admit
     )
+    controller.complete = partial(with_follow_up, context, staged, job)
     return TrainingRun(registration, staged, job, controller)
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from tunelock.errors import TunelockError
 from tunelock.findings import Finding
+from tunelock.pipeline.evaluating.follow_up import has_follow_up
 from tunelock.pipeline.lookup import RunState
 from tunelock.pipeline.results import TrainingRun
 from tunelock.planning.plan import Action, Plan, PlannedStep
@@ -62,7 +63,6 @@ def blocked_by(findings: Sequence[Finding]) -> PlannedStep:
 def job_steps(plan: Plan, training: TrainingRun, state: RunState) -> dict[str, PlannedStep]:
     """Plan the steps from `submit` on."""
     context, run, latest = training.context, training.run, state.latest
-    evaluation = training.staged.evaluation
     if latest and latest.state == "succeeded":
         steps = {name: PlannedStep(action="cached") for name in ("submit", "wait")}
         return steps | _after_a_result(context, run, state)
@@ -74,9 +74,19 @@ def job_steps(plan: Plan, training: TrainingRun, state: RunState) -> dict[str, P
         "submit": submit,
         "wait": PlannedStep(action=submit.action),
         "download": PlannedStep(action="run"),
-        "evaluate": PlannedStep(action="run" if evaluation.get("suites") else "skipped"),
+        "evaluate": _after_training(training, latest if submit.action == "attach" else None),
         **_after_the_gate(context, state),
     }
+
+
+def _after_training(training: TrainingRun, live: Attempt | None) -> PlannedStep:
+    """Plan the evaluation of a model that a new job, or the `live` one, is still to train."""
+    if not training.staged.evaluation.get("suites"):
+        return PlannedStep(action="skipped")
+    with suppress(TunelockError):
+        if live.job.follow_up if live else has_follow_up(training.context, training.staged):
+            return PlannedStep(action="run", why=["The training's job generates the answers."])
+    return PlannedStep(action="run")
 
 
 def will_submit(run: Run, latest: Attempt | None) -> bool:

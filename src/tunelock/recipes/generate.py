@@ -9,12 +9,14 @@ Each of its `sets` is one model on one file, and gives greedy answers or likelih
 - `rewards`, and the `training` that they were called in: score each answer as GRPO does;
 - `tools` to offer and run, for at most `tool_rounds` rounds of calls;
 - `benchmark`: give lm-eval's scores, as `benchmark.py` describes;
+- `so_far`: a file with the journal of an earlier job, to go on from;
 - `optional`: if a row is unusable, skip the set and do not fail.
 """
 
 from __future__ import annotations
 
 import json
+import shutil
 import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -100,7 +102,12 @@ def generate(config: dict[str, Any], progress: Progress) -> None:
         name: [row for _, row in program.read_rows(data / name)]
         for name in {entry["prompts"] for entry in entries}
     }
-    journals = {entry["name"]: Journal(checkpoints / f"{entry['name']}.jsonl") for entry in entries}
+    journals = {}
+    for entry in entries:
+        path = checkpoints / f"{entry['name']}.jsonl"
+        if entry.get("so_far") and not path.exists():
+            shutil.copyfile(data / entry["so_far"], path)
+        journals[entry["name"]] = Journal(path)
     total = sum(len(files[entry["prompts"]]) for entry in entries)
 
     def report() -> None:

@@ -9,6 +9,7 @@ from tunelock.runs import events
 from tunelock.runs.attempts import Attempt, Attempts
 from tunelock.runs.finalize import adopt_artifacts, finalize_job
 from tunelock.runs.run import Run
+from tunelock.store import paths
 from tunelock.store.records import write_record
 from tunelock.store.trees import in_parallel
 
@@ -31,7 +32,10 @@ def stop_run(
     for name in () if is_shared else run.store.children(run.paths.waiters):
         run.store.remove(f"{run.paths.waiters}/{name}")
         events.note("A command was waiting for this run's budget. It will submit nothing.")
-    stopped = (stop(work, by, force=force) for work in run.work() if work.work not in sparing)
+    # Whoever waits for a training needs its follow-up too.
+    inside = tuple(f"{paths.attempts(work)}/" for work in sparing)
+    others = (w for w in run.work() if w.work not in sparing and not w.work.startswith(inside))
+    stopped = (stop(work, by, force=force) for work in others)
     return [attempt for attempt in stopped if attempt]
 
 

@@ -9,6 +9,7 @@ from tunelock.errors import ElsewhereError, TransientError, TunelockError
 from tunelock.job.artifacts.outputs import METRICS, read_metrics
 from tunelock.runs import events
 from tunelock.runs.attempts import Attempt, Attempts, job_status
+from tunelock.runs.follow_up import FollowUp
 from tunelock.runs.scratch import scratch_folder
 from tunelock.runs.secrets import masker_for
 from tunelock.store import paths
@@ -43,6 +44,10 @@ def finalize_job(attempts: Attempts, attempt: Attempt) -> None:
     The job's result is already stored, so no failure here is an error. A clean-up that is left
     undone gets a warning, and a record from which `reconcile` tries it again.
     """
+    if isinstance(attempts, FollowUp):
+        # The platform knows only the training's job.
+        number, attempts = attempts.training_number, attempts.training
+        attempt = Attempt(attempts.claim(number), "succeeded")
     store, job, facts = attempts.store, attempt.job, None
     with suppress(TunelockError):
         if store.read(job.paths.platform) is not None:
@@ -101,6 +106,8 @@ def _keep_log_once(attempts: Attempts, attempt: Attempt, backend: Backend, job_i
 
 def platform_facts(attempts: Attempts, attempt: Attempt) -> Record:
     """Return what the platform says of a job, such as its link and its billed time."""
+    if isinstance(attempts, FollowUp):
+        return {}
     if attempt.status:
         return attempt.status.facts
     kept = read_record(attempts.store, attempt.job.paths.platform)

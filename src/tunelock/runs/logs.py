@@ -9,6 +9,7 @@ from typing import Any
 from tunelock.errors import ElsewhereError, TransientError
 from tunelock.runs.attempts import Attempts
 from tunelock.runs.finalize import platform_facts
+from tunelock.runs.follow_up import FollowUp
 from tunelock.runs.run import Run
 from tunelock.runs.secrets import masker_for
 from tunelock.store.records import Record
@@ -20,7 +21,9 @@ def logged_attempts(run: Run) -> Iterator[tuple[str, Attempts, int]]:
     """Yield each attempt's kind, work and number, including those claimed meanwhile."""
     yield from _numbered("training", run.training)
     for work in run.evaluations():
-        yield from _numbered("evaluation", work)
+        # A follow-up writes to its training's log.
+        if not isinstance(work, FollowUp):
+            yield from _numbered("evaluation", work)
 
 
 def _numbered(kind: str, work: Attempts) -> Iterator[tuple[str, Attempts, int]]:
@@ -39,7 +42,9 @@ def follow_log(attempts: Attempts, number: int) -> Iterator[str]:
         with suppress(TransientError):
             # The state is read before the log, so that no line of an ended job is missed.
             attempt = attempts.inspect(number)
-            if attempt.has_ended and not is_following:
+            follow_up = None if is_following else FollowUp.of(attempts, number)
+            is_generating = follow_up and follow_up.inspect(1).is_live
+            if attempt.has_ended and not (is_following or is_generating):
                 for line in islice(attempts.log(number), shown, None):
                     shown += 1
                     yield line

@@ -15,6 +15,7 @@ from tunelock.home import home
 from tunelock.job.artifacts.checkpoints import oldest_first
 from tunelock.job.artifacts.snapshots import Snapshot, list_snapshots
 from tunelock.runs.attempts import Attempts
+from tunelock.runs.follow_up import FollowUp
 from tunelock.runs.staged import Staged
 from tunelock.secret_detection import mask_settings
 from tunelock.store import Store, open_store, paths
@@ -125,7 +126,7 @@ class Run:
 
     def evaluations(self) -> list[Attempts]:
         """Return the attempts of each of its evaluations, oldest first."""
-        found = []
+        found: list[Attempts] = list(filter(None, [FollowUp.of(self.training)]))
         for key in self.store.children(self.paths.evaluations):
             if not key.endswith(".json"):
                 found.append(Attempts(self.store, self.paths.evaluation(key)))

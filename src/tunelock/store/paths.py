@@ -10,6 +10,7 @@ TREES = "trees"
 STEPS = "steps"
 LEFTOVERS = "leftovers"
 REPLIES = "replies"
+FOLLOW_UP = "follow-up"
 TOKENS = "tokens"
 """The folder of a ledger that counts what endpoints cost."""
 
@@ -33,6 +34,16 @@ def step_results(step: str) -> str:
 
 def step_result(step: str, key: str) -> str:
     return f"{step_results(step)}/{key}.json"
+
+
+def follow_ups(key: str) -> str:
+    """One record for each training whose job may also give one model one file of prompts."""
+    return f"{STEPS}/follow-ups/{key}"
+
+
+def follow_up_keys(work: str) -> str:
+    """The keys of the answers that a follow-up generates."""
+    return f"{work}/keys.json"
 
 
 def pin(name: str, reference_digest: str) -> str:
@@ -234,6 +245,11 @@ class Attempt:
     @property
     def output(self) -> str:
         return f"{self.prefix}/job/output"
+
+    @property
+    def follow_up(self) -> str:
+        """The work of the generation job that follows a training on its machine."""
+        return f"{self.prefix}/job/{FOLLOW_UP}"
 
     @property
     def unfinished(self) -> str:

@@ -137,4 +137,4 @@ def test_a_model_learns_through_a_lost_reply_a_dropped_log_and_a_timeout(
     assert (report.evaluation.baseline, report.evaluation.candidate) == (0, 1)
     assert Path(report.output_dir, "adapter_model.safetensors").is_file()
     assert any("Restored checkpoint-10" in line for line in hf.jobs.all[1].lines)
-    assert [job.stage for job in hf.jobs.all] == ["ERROR", "COMPLETED", "COMPLETED"]
+    assert [job.stage for job in hf.jobs.all] == ["ERROR", "COMPLETED"]

@@ -7,6 +7,7 @@ import pytest
 
 from tests.backends.sagemaker.jobs import stored
 from tests.support.direct import run_directly
+from tests.support.follow_ups import await_saved_answers, order_generation
 from tests.support.graded import graded
 from tests.support.waiting import until
 from tunelock.runs.catalog import find_run
@@ -54,9 +55,29 @@ def test_a_model_learns_with_no_more_than_the_accounts_policy(sft, aws, monkeypa
     monkeypatch.setenv("KEY", "s3cr3t-value")
     sft.set({"secrets": ["KEY"]})
     assert weights_of(sft.run(skip_checks=["options", "lora", "rehearsal"]))
-    assert [job.status for job in aws.sagemaker.jobs.values()] == ["Completed", "Completed"]
+    assert [job.status for job in aws.sagemaker.jobs.values()] == ["Completed"]
     made = {(call.who, call.action) for call in aws.calls}
     assert made >= {("job", "s3:PutObject"), ("job", "secretsmanager:GetSecretValue")}
+
+
+@pytest.mark.chaos
+def test_one_billed_job_trains_and_generates_through_a_spot_interruption(sft, aws):
+    order_generation(sft, "hold").set({"targets.aws.spot": True, "targets.aws.price": 36})
+    options = {"skip_checks": ["options", "lora", "rehearsal"], "overrides": {"budget": 50}}
+    run = find_run(run_directly(sft.spec, wait=False, **options).run)
+    await_saved_answers(run)
+    waiting = run_directly(sft.spec, wait=False, **options)
+    assert (waiting.status, waiting.cost.spent) == ("submitted", 0)
+    assert waiting.cost.reserved > 40
+
+    (job,) = aws.sagemaker.jobs.values()
+    job.interrupt()
+    report = run_directly(sft.spec, **options)
+    assert weights_of(report)
+    assert (len(aws.sagemaker.jobs), len(job.launches), job.status) == (1, 2, "Completed")
+    assert report.cost.spent == pytest.approx(report.platform["billable_seconds"] / 100)
+    assert (report.cost.reserved, report.cost.unbilled) == (0, 0)
+    assert sum("answered 0/" in line for line in run.training.log(1)) == 1
 
 
 @pytest.mark.chaos
@@ -67,7 +88,9 @@ def test_a_spot_interruption_leaves_the_weights_of_an_undisturbed_run(sft, aws, 
     sft.set({"train.env": variables, "train.args.save_steps": 10})
     sft.set({"targets.aws.spot": True, "targets.aws.instance_count": nodes})
     calm = weights_of(sft.run())
-    assert [len(job.hosts) for job in aws.sagemaker.jobs.values()] == [nodes, 1]
+    assert [len(job.hosts) for job in aws.sagemaker.jobs.values()] == (
+        [2, 1] if nodes == 2 else [1]
+    )
 
     (sft.control / "pause").touch()
     run = sft.run(fresh=True, wait=False).run

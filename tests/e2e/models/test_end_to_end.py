@@ -1,12 +1,13 @@
 """Tiny real models through the whole flow."""
 
-import json
 import shutil
 from pathlib import Path
 
 import pytest
 
 import tunelock
+from tunelock.runs.catalog import find_run
+from tunelock.runs.follow_up import FollowUp
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def test_a_model_learns_is_judged_and_nothing_is_paid_for_twice(sft):
     assert "exact_match on 20 held-out rows: 0.0% -> 100.0% (better)" in first.out
     assert "Precision: float32 for both models." in first.out
     assert "AutoPeftModelForCausalLM.from_pretrained" in first.out
-    assert len(sft.jobs()) == 2
+    assert len(sft.jobs()) == 1
 
     sft.environment["PYTHONPROFILEIMPORTTIME"] = "1"
     again = sft.cli("run", "spec.yaml").err
@@ -58,7 +59,7 @@ def test_a_model_learns_is_judged_and_nothing_is_paid_for_twice(sft):
     elsewhere["evaluate"] = {"data": str(sft.folder / "train.jsonl"), "gate": {"min_score": 1}}
     with pytest.raises(tunelock.InputError, match="holds every held-out row"):
         tunelock.evaluate(elsewhere, model=f"run:{forgetful.run}")
-    assert len(sft.jobs()) == 2
+    assert len(sft.jobs()) == 1
 
     from peft import AutoPeftModelForCausalLM
     from transformers import AutoTokenizer, GenerationConfig
@@ -81,9 +82,7 @@ def test_checkpoints_other_models_and_prompts_are_tried_without_training(sft, ti
     timid = sft.cli("run", "spec.yaml", "--set", "train.args.learning_rate=1e-9", "--json", code=3)
     assert timid.json["changes"] == ["train.args.learning_rate: 0.02 -> 1e-09"]
     assert (timid.json["steps"]["data"], timid.json["evaluation"]["gate"]) == ("cached", "failed")
-    claim = next(sft.store.glob(f"runs/{timid.json['run']}/evaluations/*/attempts/1/claim.json"))
-    sets = json.loads(claim.read_text())["job"]["config"]["sets"]
-    assert [each["name"] for each in sets] == ["candidate"]
+    assert [*FollowUp.of(find_run(timid.json["run"]).training).names().values()] == ["candidate"]
 
     early = tunelock.evaluate(trained.run, checkpoint=20)
     assert (early.evaluation.baseline, early.evaluation.candidate) == (0, 1)

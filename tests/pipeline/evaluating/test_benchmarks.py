@@ -16,6 +16,7 @@ from tunelock.job.description import Job
 from tunelock.pipeline.evaluating.staged import staged_suites
 from tunelock.pipeline.job_packages import with_recipe_libraries
 from tunelock.pipeline.loading import load_context
+from tunelock.runs.catalog import find_run
 from tunelock.runs.scratch import staging_file_lock
 from tunelock.runs.verdicts import read_scores
 from tunelock.source.task_files import task_files
@@ -223,7 +224,6 @@ def test_each_row_has_lm_eval_s_own_score_and_the_base_is_scored_once(project, t
     again = evaluate_directly(load_context(project.spec), f"run:{report.run}").evaluation
     assert (again.metric, project.jobs()) == ("choices/acc", jobs)
     other = run_directly(project.set({"train.seed": 1, "train.args.max_steps": 1}).spec)
-    (claim,) = project.store.glob(f"runs/{other.run}/*/*/attempts/1/claim.json")
-    sets = json.loads(claim.read_text())["job"]["config"]["sets"]
-    assert [each["name"] for each in sets] == ["candidate"]
+    (follow_up,) = find_run(other.run).evaluations()
+    assert [*follow_up.names().values()] == ["candidate"]
     assert other.evaluation.baseline == again.baseline

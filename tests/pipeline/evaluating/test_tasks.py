@@ -287,3 +287,4 @@ def test_grpo_is_scored_by_its_own_weighted_rewards(project, tiny_model):
     report = run_directly(project.spec)
     assert report.status == "succeeded", report.error
     assert (report.evaluation.metric, report.evaluation.candidate) == ("reward", 203)
+    assert len(project.jobs()) == 1

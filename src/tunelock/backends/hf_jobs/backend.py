@@ -249,8 +249,11 @@ def _latest_end(info: "JobInfo") -> float:
         *_, url, claim_path = info.command or []
         store = open_store(url)
         claim = read_record(store, claim_path, "job")
-        progress = claim and read_record(store, Job.from_json(claim["job"]).paths.progress)
-        if progress and "alive_at" in progress:
+        job = Job.from_json(claim["job"]) if claim else None
+        found = (
+            read_record(store, j.paths.progress) for j in (job and job.follow_up_job, job) if j
+        )
+        if (progress := next(filter(None, found), None)) and "alive_at" in progress:
             # A heartbeat may be held up for one window of the rate limit.
             return min(now, float(progress["alive_at"]) + 2 * HEARTBEAT_SECONDS)
     return now

@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -137,9 +138,9 @@ class Environment:
         File modes do not stop a job that runs as root, so one that was written to is built again.
         """
         shipped = self._job.source if requirements["local_paths"] else None
-        key = digest_value(
-            [requirements, shipped, self._job.refreshed, sys.executable, sys.version]
-        )[:16]
+        # Not the patch level, in which a login node that stages this may differ from the job's.
+        python = [sys.executable, sys.implementation.cache_tag, sysconfig.get_platform()]
+        key = digest_value([requirements, shipped, self._job.refreshed, python])[:16]
         # A smoke run tests the newest versions, so it never reuses an environment.
         is_smoke_run = SMOKE_RUN_VARIABLE in self._job.env
         workspace = self._workspace

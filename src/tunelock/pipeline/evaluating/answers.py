@@ -2,21 +2,27 @@
 
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from tunelock.errors import BusyError, DamagedError, ElsewhereError, TunelockError
 from tunelock.hashing import digest_value
+from tunelock.job.artifacts.snapshots import list_snapshots
 from tunelock.job.description import Job
+from tunelock.job.follow_up import peers
+from tunelock.job.leases import LEASE_SECONDS, Lease, Leases
+from tunelock.pipeline.evaluating import generation
 from tunelock.pipeline.evaluating.generation import GenerationRequest
-from tunelock.pipeline.evaluating.leases import LEASE_SECONDS, Lease, Leases
 from tunelock.pipeline.evaluating.target import EvalTarget
 from tunelock.runs import events
 from tunelock.runs.attempts import Attempt, Attempts
 from tunelock.runs.context import Context
+from tunelock.runs.follow_up import FollowUp
 from tunelock.runs.references import fetch_staged
+from tunelock.runs.run import Run
 from tunelock.runs.scratch import scratch_folder
 from tunelock.store import Store, open_store, paths
 from tunelock.store.records import Record, peek_record, write_record
@@ -53,7 +59,7 @@ class AnswerCache:
         Return None if that job is running, and the caller does not wait. Optional requests
         never start a job. If they are left out, their one record has `skipped`.
         """
-        distinct = list({each.key: each for each in reversed(requests)}.values())[::-1]
+        distinct = generation.distinct(requests)
         # Keyed by them all, so that a later command finds this job whatever is cached by then.
         work = paths.Run(self._run).evaluation(digest_value(sorted(s.key for s in distinct))[:16])
         found = {each.key: self._read(each) for each in distinct}
@@ -61,7 +67,8 @@ class AnswerCache:
             events.note(f"The answers of {' and '.join(cached)} are cached.")
         noted = None
         while missing := [each for each in distinct if not found[each.key]]:
-            leased = [each for each in missing if self._take_lease(each, work)]
+            free = [each for each in missing if not self._collect_from_follow_up(each)]
+            leased = [each for each in free if self._take_lease(each, work)]
             # The last holder may have stored them since they were found missing.
             own = [each for each in leased if not self._read(each)]
             needs_job = not all(each.is_optional for each in own)
@@ -103,6 +110,40 @@ class AnswerCache:
                 return [json.loads(line) for line in file]
         return []
 
+    def _follow_ups(self, request: GenerationRequest) -> Iterator[tuple[FollowUp, str]]:
+        """Yield the follow-ups that have taken on a request, each with its name for the answers."""
+        if request.key_inputs is None:
+            return
+        own = FollowUp.of(Run(self._store, self._run).training)
+        listed = peers(self._store, request.key_inputs)
+        others = (FollowUp.of(Attempts(self._store, at.work), at.number) for at in listed)
+        for follow_up in filter(None, chain([own], others)):
+            if name := follow_up.names().get(request.key):
+                yield follow_up, name
+
+    def _collect_from_follow_up(self, request: GenerationRequest) -> bool:
+        """Cache the answers if a training's job has them. Return whether one has, or makes them."""
+        is_underway = False
+        for follow_up, name in self._follow_ups(request):
+            with suppress(ElsewhereError, DamagedError):
+                attempt = follow_up.inspect(1)
+                if attempt.state == "succeeded":
+                    self._keep(self._store, attempt, name, request.key)
+                    return True
+                is_underway |= attempt.is_live
+        return is_underway
+
+    def _with_answers_so_far(self, request: GenerationRequest, folder: Path) -> GenerationRequest:
+        """Return the request with the journal of a follow-up that has not finished it, if any."""
+        for follow_up, name in self._follow_ups(request):
+            for saved in reversed(list_snapshots(self._store, follow_up.work, "state")):
+                if saved.place[1] == f"{name}.jsonl":
+                    with suppress(DamagedError):
+                        saved.fetch(self._store, folder)
+                        file = (folder / saved.place[1]).rename(folder / f"{request.key}.jsonl")
+                        return replace(request, so_far=file)
+        return request
+
     def _new_lease(
         self, request: GenerationRequest, work: str, attempt: int | None = None
     ) -> Lease:
@@ -118,7 +159,7 @@ class AnswerCache:
             return leases.replace(number, mine) or self._take_lease(request, work)
         if held.has_same_holder(mine):
             return True
-        is_free, attempt = held.age > LEASE_SECONDS, None
+        is_free, attempt = held.has_expired, None
         with suppress(ElsewhereError, DamagedError):
             with using_profile(held.profile):
                 holder = Attempts(open_store(held.url), held.work)
@@ -185,9 +226,9 @@ class AnswerCache:
                 raise errors[0]
 
         try:
-            controller = self._target.controller(
-                replace(job_for(requests), run=self._run, work=prefix)
-            )
+            with scratch_folder() as folder:
+                job = job_for([self._with_answers_so_far(each, folder) for each in requests])
+            controller = self._target.controller(replace(job, run=self._run, work=prefix))
             controller.before_launch = require_leases
             last, attempt = controller.run_to_completion(controller.submit(), collect=collect)
             if last.busy:

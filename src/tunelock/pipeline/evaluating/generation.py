@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tunelock.hashing import digest_file, digest_value
 from tunelock.job.description import Job
+from tunelock.job.follow_up import CHAT_TEMPLATE
 from tunelock.runs.context import Context
 from tunelock.runs.jobs import evaluation_gpus
 from tunelock.runs.references import identity
@@ -33,11 +34,23 @@ class GenerationRequest:
     options: Record | None = None
     key_in_0_1: str | None = None
     """The key that 0.1.0 gave it, which stored answers as plain text."""
+    key_inputs: Record | None = None
+    """What `key` is the hash of. `job/follow_up.py` completes it for a model still in training."""
+    so_far: Path | None = None
+    """The journal of a follow-up that has generated some of the answers."""
 
     @property
     def is_optional(self) -> bool:
         """Return whether it is answered only along with others, never in a job of their own."""
         return bool(self.options and self.options.get("optional"))
+
+
+def distinct(requests: Iterable[GenerationRequest]) -> list[GenerationRequest]:
+    """Return the first request of each key."""
+    first: dict[str, GenerationRequest] = {}
+    for each in requests:
+        first.setdefault(each.key, each)
+    return list(first.values())
 
 
 def write_prompts(prompts: Iterable[Record], folder: Path) -> Path:
@@ -63,7 +76,7 @@ def generation_request(
     """
     files = require_manifest(store, template["tree"]).files if "tree" in template else {}
     has_other_template = template is not model
-    chat = files.get("chat_template.jinja", {}).get("sha256")
+    chat = files.get(CHAT_TEMPLATE, {}).get("sha256")
     machine = {key: value for key, value in on.target.options.items() if key != "price"}
     covered = {
         "version": GENERATION_VERSION,
@@ -78,7 +91,7 @@ def generation_request(
     old = {key: value for key, value in covered.items() if key != "thinking_tokens"}
     key_in_0_1 = digest_value({**old, "version": 1})
     return GenerationRequest(
-        name, digest_value(covered), model, prompts, template, options, key_in_0_1
+        name, digest_value(covered), model, prompts, template, options, key_in_0_1, covered
     )
 
 
@@ -96,7 +109,7 @@ def generation_job(context: Context, training: Job, requests: Sequence[Generatio
         models[name] = model
         return f"{{{prefix}{name}_dir}}"
 
-    files = {each.prompts.name: each.prompts for each in requests if each.prompts}
+    files = {file.name: file for each in requests for file in (each.prompts, each.so_far) if file}
     sets = [
         {
             "name": each.name,
@@ -104,6 +117,7 @@ def generation_job(context: Context, training: Job, requests: Sequence[Generatio
             "base": folder(each.model, "base_") if "base" in each.model else None,
             "template": folder(each.template or each.model),
             "prompts": each.prompts and each.prompts.name,
+            **({"so_far": each.so_far.name} if each.so_far else {}),
             **(each.options or {}),
             # A local benchmark's files reach the job as a model's do.
             **({"files": folder(task)} if (task := (each.options or {}).get("files")) else {}),

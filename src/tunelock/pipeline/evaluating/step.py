@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 
 from tunelock.errors import InputError
 from tunelock.evaluation.aggregation import (
@@ -66,6 +67,7 @@ class EvaluateStep(Step):
         self._staged = staged_suites(suites_result)
         self._suites = [suite for suite in suites_of(self.spec) if suite.name in self._staged]
         self._training = training
+        self.run_id = training.run
         self._find = find
         self._target = EvalTarget(context, self.spec.evaluate.target)
         self._answers = AnswerCache(context, self._target, training.run)
@@ -99,9 +101,7 @@ class EvaluateStep(Step):
         return [versions, settings, *scored, self._sweep_size]
 
     def compute(self) -> Record | None:
-        verdicts = self._evaluate_generated(
-            [suite for suite in self._suites if not suite.is_reported]
-        )
+        verdicts = self._evaluate_generated()
         if verdicts is None:
             return None
         for suite in [suite for suite in self._suites if suite.is_reported]:
@@ -121,17 +121,24 @@ class EvaluateStep(Step):
         is_whole = all(is_stored(self.store, tree) for tree in trees if tree)
         return is_whole and not Verdict.model_validate(value).is_provisional
 
-    def _evaluate_generated(self, suites: list[Suite]) -> dict[str, Verdict] | None:
-        """Return the verdicts on the models' answers, or None while their one job runs."""
-        trees = {self._staged[suite.name].rows for suite in suites if not suite.settings.benchmark}
-        rows = {tree: held_out_items(self.store, tree) for tree in trees}
-        evaluated, requests = {}, {}
+    def describe_generation(self) -> Job | None:
+        """Return the job for all of the answers, cached or not, with what each key is made of."""
         with scratch_folder() as folder:
-            for suite in suites:
-                each = self._generated_suite(suite, rows)
-                evaluated[suite.name] = each
-                for role, prompts in each.prompts(self._training, folder).items():
-                    requests[suite.name, role] = self._request_for(suite, role, prompts)
+            requests = generation.distinct(
+                self._requests(self._generated_suites(), folder).values()
+            )
+            if not requests:
+                return None
+            job = generation.generation_job(self.context, self._training, requests)
+        inputs = {each.name: each.key_inputs for each in requests}
+        sets = [{**each, "key_inputs": inputs[each["name"]]} for each in job.config["sets"]]
+        return replace(job, config={**job.config, "sets": sets})
+
+    def _evaluate_generated(self) -> dict[str, Verdict] | None:
+        """Return the verdicts on the models' answers, or None while their one job runs."""
+        evaluated = self._generated_suites()
+        with scratch_folder() as folder:
+            requests = self._requests(evaluated, folder)
             job_for = partial(generation.generation_job, self.context, self._training)
             given = self._answers.obtain(list(requests.values()), job_for)
         if given is None:
@@ -143,6 +150,13 @@ class EvaluateStep(Step):
                 update=generation.precisions(answers)
             )
         return verdicts
+
+    def _generated_suites(self) -> dict[str, GeneratedSuite | BenchmarkSuite]:
+        """Return the suites that need the models' answers, by name."""
+        suites = [suite for suite in self._suites if not suite.is_reported]
+        trees = {self._staged[suite.name].rows for suite in suites if not suite.settings.benchmark}
+        rows = {tree: held_out_items(self.store, tree) for tree in trees}
+        return {suite.name: self._generated_suite(suite, rows) for suite in suites}
 
     def _generated_suite(
         self, suite: Suite, rows: dict[str, list[Item]]
@@ -161,8 +175,18 @@ class EvaluateStep(Step):
         endpoints.require_usable(suite_endpoints(self.spec, suite, staged.metric))
         return EndpointSuite(endpoints, *inputs)
 
-    def _request_for(self, suite: Suite, role: str, prompts: Prompts) -> GenerationRequest:
-        name = role if suite is self._suites[0] else f"{suite.name}-{role}"
+    def _requests(
+        self, suites: dict[str, GeneratedSuite | BenchmarkSuite], folder: Path
+    ) -> dict[tuple[str, str], GenerationRequest]:
+        """Write the prompts to `folder`, and return the requests by their suite and role."""
+        return {
+            (name, role): self._request_for(name, role, prompts)
+            for name, suite in suites.items()
+            for role, prompts in suite.prompts(self._training, folder).items()
+        }
+
+    def _request_for(self, suite: str, role: str, prompts: Prompts) -> GenerationRequest:
+        name = role if suite == self._suites[0].name else f"{suite}-{role}"
         asked = prompts.model, prompts.template, prompts.file, prompts.options
         return generation.generation_request(name, *asked, self._target.context, self.store)
 

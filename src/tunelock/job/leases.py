@@ -4,6 +4,8 @@ The leases of one key are numbered, and the highest counts. A lease is taken, re
 by creating the next number, so of two commands that act on the same lease only one succeeds.
 """
 
+from __future__ import annotations
+
 import time
 from dataclasses import asdict, dataclass
 
@@ -34,7 +36,11 @@ class Lease:
     def age(self) -> float:
         return time.time() - self.at
 
-    def has_same_holder(self, other: "Lease") -> bool:
+    @property
+    def has_expired(self) -> bool:
+        return self.age > LEASE_SECONDS
+
+    def has_same_holder(self, other: Lease) -> bool:
         return (self.url, self.work) == (other.url, other.work)
 
 
