@@ -81,7 +81,7 @@ class Budget:
         self._job = job
         self._paths = paths.Run(job.run)
         self._sweep_budget = SweepBudget(context, job.run)
-        self._is_evaluation = job.work != self._paths.prefix
+        self._is_evaluation = not job.is_training
 
     @cached_property
     def limits(self) -> BudgetLimits | None:

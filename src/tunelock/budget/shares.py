@@ -21,6 +21,10 @@ class BudgetLimits:
     """How many runs may draw on it at once."""
     sweep: str | None = None
 
+    def describe(self) -> str:
+        whose = "The sweep's budget" if self.sweep else "The budget"
+        return f"{whose} of {dollars(self.budget)}"
+
 
 @dataclass(frozen=True)
 class Charge:
@@ -136,8 +140,7 @@ def _kept_for_evaluations(
 
 def _refusal(pending: PendingJob, limits: BudgetLimits, charges: Sequence[Charge]) -> Exception:
     """Return `BusyError` if the job fits once others end, and else `OverBudgetError`."""
-    whose = "The sweep's budget" if limits.sweep else "The budget"
-    budget, gone = f"{whose} of {dollars(limits.budget)}", spent(charges)
+    budget, gone = limits.describe(), spent(charges)
     at_best = limits.budget - gone - _kept_for_evaluations(pending, limits, [])
     if any(charge.is_open for charge in charges) and at_best + _ROUNDING >= pending.min_cost:
         outage = next((charge.outage for charge in charges if charge.outage), None)

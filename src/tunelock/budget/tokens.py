@@ -88,8 +88,7 @@ class TokenBudget:
     def wait_or_refuse(self, charges: Sequence[Charge], needed: float, what: str) -> None:
         """Wait a moment if `needed` fits once the jobs under way have ended, and else raise."""
         assert self.limits
-        whose = "The sweep's budget" if self.limits.sweep else "The budget"
-        budget, gone = f"{whose} of {dollars(self.limits.budget)}", spent(charges)
+        budget, gone = self.limits.describe(), spent(charges)
         if gone + needed > self.limits.budget:
             enough = math.ceil((gone + needed) * 100) / 100
             raise OverBudgetError(

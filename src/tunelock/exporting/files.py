@@ -11,10 +11,11 @@ from tunelock.exporting import sagemaker
 from tunelock.exporting.llama_cpp import CONVERTER, QUANTIZER, LlamaCpp
 from tunelock.exporting.programs import run_recipe
 from tunelock.home import hash_cache
+from tunelock.job.description import ADAPTER_CONFIG
 from tunelock.runs import events
 from tunelock.runs.context import Context
 from tunelock.runs.exports import exports_folder
-from tunelock.runs.references import ADAPTER_CONFIG, identity, local_files
+from tunelock.runs.references import identity, local_files
 from tunelock.runs.run import Run
 from tunelock.runs.scratch import scratch_folder
 from tunelock.staging.model import IN_CHECKPOINT

@@ -11,6 +11,8 @@ from tunelock.store import paths
 JOB_NAME = re.compile(r".+-[0-9a-f]{12}-\d+-[0-9a-f]{8}")
 """The run's name and key, the attempt, and a token."""
 SOURCE_ARCHIVE = "source.tar.gz"
+ADAPTER_CONFIG = "adapter_config.json"
+CHAT_TEMPLATE = "chat_template.jinja"
 SMOKE_RUN_VARIABLE = "TUNELOCK_NIGHT"
 """Holds a smoke run's date in its `env`, so that each date gets a run of its own."""
 HEARTBEAT_SECONDS = 300

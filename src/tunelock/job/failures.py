@@ -59,13 +59,16 @@ class JobFailed(Exception):
         return cls(reason, diagnose(log, exit_code, reason), exit_code)
 
     @classmethod
+    def over_budget(cls, reason: str, exit_code: int | None = None) -> JobFailed:
+        """Return the failure of a job that has used up the time or tokens that a budget gave it."""
+        advice = "It continues from its newest checkpoint once the budget allows."
+        return cls(reason, Diagnosis("budget", False, [reason], advice), exit_code)
+
+    @classmethod
     def from_exit(cls, what: str, log: str, exit_code: int) -> JobFailed:
         """Return the failure of a command that exited with an error, diagnosed from its log."""
         if f"tunelock.errors.{OverBudgetError.__name__}: " in log:
-            advice = "It continues from its newest checkpoint once the budget allows."
-            return cls(
-                OUT_OF_TOKENS, Diagnosis("budget", False, [OUT_OF_TOKENS], advice), exit_code
-            )
+            return cls.over_budget(OUT_OF_TOKENS, exit_code)
         how = f"exited with code {exit_code}"
         if -exit_code in signal.Signals.__members__.values():
             how = f"was killed by {signal.Signals(-exit_code).name}"

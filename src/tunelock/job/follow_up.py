@@ -12,7 +12,7 @@ import time
 from dataclasses import replace
 
 from tunelock.hashing import digest_value
-from tunelock.job.description import Job
+from tunelock.job.description import ADAPTER_CONFIG, CHAT_TEMPLATE, Job
 from tunelock.job.leases import Leases
 from tunelock.store import Store, paths
 from tunelock.store.records import Record, peek_record, read_record, write_record
@@ -20,8 +20,6 @@ from tunelock.store.trees import Manifest, in_parallel, is_stored, require_manif
 
 TRAINED = "trained"
 """Stands in a follow-up's description for the digest of the model that is still to be trained."""
-ADAPTER_CONFIG = "adapter_config.json"
-CHAT_TEMPLATE = "chat_template.jinja"
 
 
 def prepare_follow_up(store: Store, training: Job) -> Job:

@@ -20,7 +20,7 @@ from tunelock.job.description import Job
 from tunelock.job.follow_up import prepare_follow_up
 from tunelock.job.machine import Machine
 from tunelock.job.processes import start_guard
-from tunelock.job.retry import Result, retry_transient
+from tunelock.job.retry import CLAIM_RETRY_SECONDS, Result, retry_transient
 from tunelock.job.run_time import earlier_run_time, record_run_time
 from tunelock.job.runner import Runner
 from tunelock.job.stage import STAGE_FLAG, stage
@@ -29,8 +29,6 @@ from tunelock.job.workspace import Workspace
 from tunelock.store import Store, open_store, paths
 from tunelock.store.records import Record, read_record, write_record
 from tunelock.store.streams import StreamWriter
-
-_CLAIM_RETRY_SECONDS = 300
 
 
 def main() -> None:
@@ -58,7 +56,7 @@ def _run(
     store = open_store(store_url)
 
     def read(path: str) -> Record:
-        return retry_transient(lambda: read_record(store, path), _CLAIM_RETRY_SECONDS, print) or {}
+        return retry_transient(lambda: read_record(store, path), CLAIM_RETRY_SECONDS, print) or {}
 
     claim = read(claim_path)
     if not claim:

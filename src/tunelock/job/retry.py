@@ -8,6 +8,9 @@ from typing import Callable, TypeVar
 
 from tunelock.errors import OutageError, TransientError
 
+CLAIM_RETRY_SECONDS = 300
+"""How long a job tries to read its claim, which holds its own `outage_seconds`."""
+
 Result = TypeVar("Result")
 
 

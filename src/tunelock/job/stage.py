@@ -20,7 +20,7 @@ from tunelock.job.journal import Journal
 from tunelock.job.machine import Machine
 from tunelock.job.program.command import job_variables
 from tunelock.job.program.environment import Environment
-from tunelock.job.retry import retry_transient
+from tunelock.job.retry import CLAIM_RETRY_SECONDS, retry_transient
 from tunelock.job.stopping import StopFlag
 from tunelock.job.workspace import Workspace
 from tunelock.store import open_store, paths
@@ -28,14 +28,12 @@ from tunelock.store.records import read_record
 
 STAGE_FLAG = "--stage"
 
-_CLAIM_RETRY_SECONDS = 300
-
 
 def stage(store_url: str, claim_path: str, home: Path, stop: StopFlag) -> int:
     """Fetch a claimed job's inputs and install its requirements. Return the exit code."""
     clients.provide_for_store(store_url, home)
     store, machine = open_store(store_url), Machine()
-    claim = retry_transient(lambda: read_record(store, claim_path), _CLAIM_RETRY_SECONDS, print)
+    claim = retry_transient(lambda: read_record(store, claim_path), CLAIM_RETRY_SECONDS, print)
     job = Job.from_json((claim or {})["job"])
     workspace = Workspace(home, job, machine)
     # It is never flushed, so it only prints.

@@ -13,7 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from tunelock.job.description import Job
-from tunelock.job.diagnosis import Diagnosis
 from tunelock.job.failures import JobFailed
 from tunelock.job.retry import retry_transient
 from tunelock.store import Store
@@ -67,8 +66,7 @@ def _stop_margin(limit: float, stop_seconds: float) -> float:
 
 def out_of_budget() -> JobFailed:
     """Return the failure of a job that used up the time that its budget paid for."""
-    advice = "It continues from its newest checkpoint once the budget allows."
-    return JobFailed(OUT_OF_BUDGET, Diagnosis("budget", False, [OUT_OF_BUDGET], advice))
+    return JobFailed.over_budget(OUT_OF_BUDGET)
 
 
 def machine_started_at(claimed_at: float) -> float:

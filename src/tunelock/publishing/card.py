@@ -9,12 +9,12 @@ from tunelock.evaluation.formatting import (
     weakest_first,
 )
 from tunelock.evaluation.verdict import Verdict
+from tunelock.job.description import ADAPTER_CONFIG
 from tunelock.publishing.lock import INPUTS, Lock
 from tunelock.publishing.markdown import as_code, as_table, as_text, verdict_table
 from tunelock.publishing.portable import anonymized, base_name
 from tunelock.runs import formatting
 from tunelock.runs.exports import Export, score_table
-from tunelock.runs.references import ADAPTER_CONFIG
 from tunelock.spec.data import recorded_parts
 from tunelock.spec.publishing import LOCK
 from tunelock.store.records import Record

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tunelock.errors import DamagedError, InputError
 from tunelock.home import hash_cache
-from tunelock.job.description import Job
+from tunelock.job.description import ADAPTER_CONFIG, Job
 from tunelock.publishing import portable
 from tunelock.publishing.card import render_card
 from tunelock.publishing.eligibility import require_publishable
@@ -19,7 +19,7 @@ from tunelock.publishing.portable import anonymized, map_texts, without_secrets
 from tunelock.reports.trained_rows import rows_trained_on
 from tunelock.runs import events
 from tunelock.runs.exports import Export
-from tunelock.runs.references import ADAPTER_CONFIG, read_listing
+from tunelock.runs.references import read_listing
 from tunelock.runs.registration import generation_of
 from tunelock.runs.run import Run, output_folder
 from tunelock.runs.verdicts import applied_gates, suite_digests

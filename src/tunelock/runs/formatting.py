@@ -8,8 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tunelock.evaluation.verdict import Verdict
-from tunelock.job.description import Job
-from tunelock.runs.references import ADAPTER_CONFIG
+from tunelock.job.description import ADAPTER_CONFIG, Job
 from tunelock.runs.stored import JobResult
 from tunelock.spec.trl_defaults import BATCH_SIZE
 from tunelock.store.records import Record

@@ -29,7 +29,6 @@ from tunelock.store.trees import (
     require_manifest,
 )
 
-ADAPTER_CONFIG = "adapter_config.json"
 SOURCE_LISTING = "listing.json"
 
 _IDENTIFYING = ("hub", "commit", "digest", "node")

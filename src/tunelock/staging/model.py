@@ -8,9 +8,9 @@ from pathlib import Path
 
 from tunelock.errors import InputError, TransientError
 from tunelock.home import home_folder
+from tunelock.job.description import ADAPTER_CONFIG
 from tunelock.runs.named_runs import find_model_run
 from tunelock.runs.references import (
-    ADAPTER_CONFIG,
     copy_tree,
     is_available,
     keep_files,

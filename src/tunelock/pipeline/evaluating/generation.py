@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tunelock.hashing import digest_file, digest_value
-from tunelock.job.description import Job
-from tunelock.job.follow_up import CHAT_TEMPLATE
+from tunelock.job.description import CHAT_TEMPLATE, Job
 from tunelock.runs.context import Context
 from tunelock.runs.jobs import evaluation_gpus
 from tunelock.runs.references import identity

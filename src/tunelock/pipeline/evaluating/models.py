@@ -8,10 +8,10 @@ from pathlib import Path
 from tunelock.chat.files import read_json
 from tunelock.errors import InputError, TunelockError
 from tunelock.job.artifacts.snapshots import list_snapshots
+from tunelock.job.description import ADAPTER_CONFIG
 from tunelock.runs.attempts import Attempt
 from tunelock.runs.catalog import NoSuchRunError, find_run
 from tunelock.runs.context import Context
-from tunelock.runs.references import ADAPTER_CONFIG
 from tunelock.runs.run import Run
 from tunelock.runs.scratch import scratch_folder
 from tunelock.staging.model import Model, find_model, small_files

@@ -29,7 +29,7 @@ from tunelock.runs.jobs import training_job
 from tunelock.runs.named_runs import find_model_run
 from tunelock.runs.options import Options, format_overrides, to_json
 from tunelock.runs.references import identity
-from tunelock.runs.run import KEY_LENGTH, Invocation, Run
+from tunelock.runs.run import KEY_LENGTH, Invocation, Run, evaluation_name
 from tunelock.runs.staged import Staged, StagedModel
 from tunelock.spec.publishing import LOCK
 from tunelock.store.records import Record, create_record, write_record
@@ -212,7 +212,7 @@ def _register(context: Context, staged: Staged, subject: Record) -> Run:
     rows = {name: suite.get("rows") for name, suite in staged.evaluation["suites"].items()}
     inputs = {"method": "evaluate", "model": identity(candidate["model"]), "evaluate": settings}
     key = digest_value([inputs, rows, identity(candidate["base"] or {})])
-    run = Run(context.store, f"{context.spec.name[:59]}-eval-{key[:KEY_LENGTH]}")
+    run = Run(context.store, f"{evaluation_name(context.spec.name)}-{key[:KEY_LENGTH]}")
     context.remember_store()
     spec = context.spec.model_dump(mode="json", exclude_unset=True)
     invocation = Invocation(spec, context.folder, staged, context.pins)
