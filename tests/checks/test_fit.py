@@ -145,6 +145,18 @@ def test_the_preset_needs_less_than_bare_fsdp(fit):
     assert "checkpoints 385 GB" in preset["disk"].message
 
 
+def test_a_merge_that_loads_the_whole_model_fails_for_lack_of_ram(fit):
+    def state(start, merge):
+        lora = {"init_lora_weights": start}
+        return fit("llama-8b", "a10g-small", lora=lora, merge=merge)["host-memory"].state
+
+    assert (state("pissa", True), state("pissa", False), state(True, True)) == (
+        "failed",
+        "ok",
+        "ok",
+    )
+
+
 def test_every_rank_loading_a_large_model_fails_for_lack_of_ram(fit):
     found = fit("llama-70b", "a100x8", processes=8, args={"fsdp": True})["host-memory"]
     assert found.state == "failed"

@@ -13,7 +13,7 @@ from tunelock.recipes.program import optional_path, required_path
 
 @dataclass(frozen=True)
 class Settings:
-    """The keys of CONFIG.json. docs/topics/recipes.md describes them."""
+    """The keys of CONFIG.json. Most are those of a spec's `train`, in docs/reference/spec.md."""
 
     args: dict[str, Any] = field(default_factory=dict)
     lora: dict[str, Any] | None = None

@@ -47,7 +47,7 @@ def check_host_memory(
 
 
 def estimate_host_memory(workload: Workload, machine: Hardware) -> Estimate:
-    """Return the bytes at the larger of two moments: the load and the export."""
+    """Return the bytes at the largest of three moments: the load, the export and the merge."""
     shape, sharding, local = workload.shape, workload.sharding, workload.local_processes
     numbers = arithmetic_of(workload, machine)
     trained = trained_weights(workload, numbers)
@@ -62,11 +62,20 @@ def estimate_host_memory(workload: Workload, machine: Hardware) -> Estimate:
 
     gathered = trained.count * (2 if sharding.by_deepspeed else trained.weight_bytes)
     reference = 2 * shape.weights * has_reference(workload)
+    merged = 4 * _merges_whole(workload)
     moments: list[dict[str, float]] = [
         {"loading": copies * (whole + reference)},
         {"offloaded": offloaded(trained.count), "export": gathered * (sharding.stage == 3)},
+        {"merging": merged * shape.weights},
     ]
     parts = {**max(moments, key=lambda each: sum(each.values())), "processes": local * PROCESS_RAM}
     # Weights that keep their dtype may stay mapped to their files.
     converted = copies * whole * (numbers.weight != shape.stored_dtype_bytes)
-    return Estimate(max(converted, offloaded(trained.surely)), sum(parts.values()), parts)
+    least = max(converted, offloaded(trained.surely), merged * shape.packable_weights)
+    return Estimate(least, sum(parts.values()), parts)
+
+
+def _merges_whole(workload: Workload) -> bool:
+    """Return whether recipes/merging.py loads the whole base in float32, as it does for PiSSA."""
+    start = (workload.lora or {}).get("init_lora_weights")
+    return workload.merges and isinstance(start, str) and start != "gaussian"

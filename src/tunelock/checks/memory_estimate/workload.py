@@ -46,6 +46,8 @@ class Workload:
     lengths: Record
     """As in `Subject`."""
     sharding: Sharding
+    merges: bool
+    """Whether the export is the base with the adapter merged in."""
 
     @classmethod
     def of(cls, inputs: LocalInputs, shape: Shape) -> "Workload":
@@ -62,6 +64,7 @@ class Workload:
             local_processes=job.processes,
             lengths=inputs.lengths,
             sharding=_sharding(args, preset, inputs.source or inputs.context.folder),
+            merges=bool(job.config.get("merge") or inputs.base_model),
         )
 
     def option(self, key: str, default: T) -> T:
