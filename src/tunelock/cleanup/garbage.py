@@ -297,7 +297,9 @@ def _own_work(run: Run) -> list[Attempts]:
 
 
 def _claims(run: Run) -> list[Claim]:
-    return [claim for work in _own_work(run) for claim in work.claims()]
+    """Return the claim of each of a run's jobs. A follow-up is part of its training's."""
+    claims = (claim for work in _own_work(run) for claim in work.claims())
+    return [claim for claim in claims if not claim.job.is_follow_up]
 
 
 def _needed_by(run: Run) -> Iterator[str]:

@@ -48,6 +48,12 @@ def test_an_evaluation_job_goes_on_from_the_answers_of_a_failed_follow_up(sft):
     assert follow_up.names().keys() == cached_answers(sft).keys()
     assert not [path for path in sft.home.glob(f"work/{sft.name}-*") if path.is_dir()]
 
+    logs = sft.call("logs", report.run, "--json").json["logs"]
+    assert [each["work"] for each in logs] == ["training", "evaluation"]
+    assert logs[0]["lines"].count("answered 4/60") == 1
+    sft.call("gc", report.run, "--yes")
+    assert (sft.jobs(), len(cached_answers(sft))) == ([], 3)
+
 
 @pytest.mark.chaos
 @pytest.mark.parametrize("lora", [{"r": 8}, None])
