@@ -106,3 +106,13 @@ def test_eight_commands_at_once_give_one_training(project, cluster):
     again = project.run()
     assert_learned(again)
     assert (again.attempts, again.steps["submit"]) == (1, "cached")
+
+
+def test_a_login_node_stages_the_baseline_for_a_job_that_also_generates(
+    project, on_slurm, hub, tiny_model
+):
+    hub.commit_folder("acme/other", tiny_model)
+    target = on_slurm.target(offline=True, environment={"HF_HUB_CACHE": str(project.root / "hub")})
+    project.sft(tiny_model).set({**target, "evaluate.baseline": "acme/other"})
+    assert_learned(run_directly(project.spec))
+    assert len(on_slurm.jobs()) == 1
