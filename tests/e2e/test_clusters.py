@@ -109,7 +109,10 @@ def test_eight_commands_at_once_give_one_training(project, cluster):
 
 
 def test_a_login_node_stages_the_baseline_for_a_job_that_also_generates(
-    project, on_slurm, hub, tiny_model
+    project,
+    on_slurm,  # noqa: F811
+    hub,
+    tiny_model,
 ):
     hub.commit_folder("acme/other", tiny_model)
     target = on_slurm.target(offline=True, environment={"HF_HUB_CACHE": str(project.root / "hub")})
