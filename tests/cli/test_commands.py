@@ -14,7 +14,7 @@ pytestmark = pytest.mark.without_prefect
 
 @pytest.mark.parametrize("method", ["sft", "dpo", "grpo"])
 def test_init_writes_a_valid_spec(project, method):
-    spec = project.cli("init", method, "new", "--json").json["spec"]
+    spec = project.call("init", method, "new", "--json").json["spec"]
     assert load_context(project.folder / spec).spec.train.method == method
 
 
@@ -31,16 +31,16 @@ def test_looking_at_a_run_that_failed_and_then_succeeded(project):
     run = failed.run
     assert (failed.code, f"--resume-from {run}" in failed.hint) == ("job_ended", True)
     assert failed.error.endswith(failed.hint)
-    why = project.cli("why", project.name, "--json").json
+    why = project.call("why", project.name, "--json").json
     assert (why["cause"], why["retry"]) == ("gpu_oom", False)
-    assert "Cause: gpu_oom" in project.cli("show", run[:-3]).out
-    shown_text = project.cli("why", run[-12:-4]).out
+    assert "Cause: gpu_oom" in project.call("show", run[:-3]).out
+    shown_text = project.call("why", run[-12:-4]).out
     assert "continues from checkpoint-2" in shown_text
     assert shown_text.count(f"--resume-from {run}") == 2
 
     project.run(wait=False)
     project.held()
-    (row,) = project.cli("runs", project.name, "--json").json
+    (row,) = project.call("runs", project.name, "--json").json
     assert (row["run"], row["status"], row["attempts"]) == (run, "running", 2)
     follower = project.start("logs", run, "-f", "--attempt", "2")
     assert any("step 4/6" in line for line in follower.stdout)
@@ -48,16 +48,16 @@ def test_looking_at_a_run_that_failed_and_then_succeeded(project):
     assert [line[:8] for line in follower.stdout if "/6" in line] == ["step 5/6", "step 6/6"]
     assert project.finish(follower).code == 0
 
-    shown = project.cli("show", run, "--json").json
+    shown = project.call("show", run, "--json").json
     assert [attempt["state"] for attempt in shown["timeline"]] == ["failed", "succeeded"]
-    assert project.cli("why", run, "--json").json["cause"] is None
-    assert "nothing was running" in project.cli("cancel", run).out
+    assert project.call("why", run, "--json").json["cause"] is None
+    assert "nothing was running" in project.call("cancel", run).out
 
 
 def test_why_reads_any_log(project):
     log = "step 1\r\nOSError: [Errno 28] No space left on device\r\n"
     (project.folder / "job.log").write_bytes(log.encode("utf-16"))
-    found = project.cli("why", "--log", "job.log", "--exit-code", "-9", "--json").json
+    found = project.call("why", "--log", "job.log", "--exit-code", "-9", "--json").json
     assert found["cause"] == "disk_full"
     assert set(found) == {"cause", "retry", "evidence", "advice"}
 
@@ -118,4 +118,4 @@ def test_another_machine_finds_a_run_through_the_spec(project):
     run = project.stepper().run().run
     for number, reference in enumerate([run, "spec.yaml"]):
         project.environment["TUNELOCK_HOME"] = str(project.root / f"home-{number}")
-        assert project.cli("show", reference, "--json").json["run"] == run
+        assert project.call("show", reference, "--json").json["run"] == run

@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import time
+import urllib.request
 import uuid
 
 import pytest
@@ -26,7 +27,7 @@ def wait_for_port(port, seconds=60):
 
 
 @pytest.fixture(scope="session")
-def s3_endpoint():
+def _moto():
     port = free_port()
     server = subprocess.Popen(
         [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)],
@@ -39,6 +40,14 @@ def s3_endpoint():
     finally:
         server.kill()
         server.wait()
+
+
+@pytest.fixture
+def s3_endpoint(_moto):
+    """The server's address. It is emptied after each test, since some list all that it holds."""
+    yield _moto
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    direct.open(f"{_moto}/moto-api/reset", data=b"").close()
 
 
 @pytest.fixture

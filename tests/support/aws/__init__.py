@@ -22,8 +22,6 @@ The key is the start of the image's URI. The hook gets a `nodes.Container`, whos
 may change. `aws.registry = Registry(host, user, password)` points ECR at a real registry.
 """
 
-import urllib.request
-
 import pytest
 
 from tests.support.aws.nodes import Container, can_isolate
@@ -47,5 +45,3 @@ def aws(s3_endpoint, tmp_path_factory, monkeypatch):
         for name in ("SAGEMAKER_EXECUTION_ROLE", "SAGEMAKER_BUCKET"):
             monkeypatch.delenv(name, raising=False)
         yield account
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    direct.open(f"{s3_endpoint}/moto-api/reset", data=b"").close()
