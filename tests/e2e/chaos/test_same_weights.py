@@ -47,13 +47,11 @@ ROWS = {
 REWARD = (
     "def ascii(completions):\n    return [sum(map(ord, c[0]['content'])) % 7 for c in completions]"
 )
-CASES = [(method, processes) for processes in (1, 2) for method in ROWS]
 
 
-@pytest.mark.parametrize(
-    ("method", "processes"),
-    [CASES[0], *(pytest.param(*case, marks=pytest.mark.chaos) for case in CASES[1:])],
-)
+@pytest.mark.chaos
+@pytest.mark.parametrize("processes", [1, 2])
+@pytest.mark.parametrize("method", ROWS)
 @pytest.mark.without_prefect
 def test_the_weights_are_those_of_an_undisturbed_run(project, tiny_model, method, processes):
     (project.control / "sitecustomize.py").write_text(SABOTEUR)
