@@ -28,8 +28,9 @@ demo: $(DEMO_INSTALLED)
 	@$(BIN)/python -m compileall -q src
 	$(BIN)/tunelock run examples/sft/spec.yaml
 
+# Three workers keep two cores busy, since many tests wait for a job or a scheduler.
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check
@@ -44,7 +45,7 @@ docs: install
 chaos: install
 	.ci/rigs chaos
 	$(BIN)/python .ci/check_wheel.py --git
-	$(BIN)/pytest -m chaos -n 2 -rP --show-capture=stdout
+	$(BIN)/pytest -m chaos -n 3 --dist worksteal -rP --show-capture=stdout
 
 bench: install
 	$(BIN)/python -m benchmarks $(ONLY)
