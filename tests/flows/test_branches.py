@@ -1,11 +1,14 @@
 """The image, the source and the data are prepared side by side."""
 
 import signal
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support.prefect_api import flow_runs, task_runs
-from tests.support.waiting import until
+from tests.support.waiting import is_alive, until
+from tunelock.pipeline.branches import branch
+from tunelock.source.git_command import git
 
 # Each step leaves a mark as it starts, and then does what the variable of its name says.
 PROGRAM = """
@@ -77,3 +80,14 @@ def test_ctrl_c_waits_for_no_step(project, start):
     answer = project.finish(command)
     assert (answer.code, answer.json["status"]) == (130, "interrupted")
     assert "Traceback" not in answer.err
+
+
+def test_an_interrupted_step_leaves_no_git_running(tmp_path):
+    pid = tmp_path / "pid"
+
+    def fetch(_):
+        git("-c", "alias.slow=!echo $PPID > pid; sleep 300", "slow", folder=tmp_path)
+
+    with branch(fetch, SimpleNamespace(allows_branches=True)):
+        until(lambda: pid.exists() and pid.read_text(), "git to start")
+    until(lambda: not is_alive(int(pid.read_text())), "git to end")
