@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 RUNS = "runs"
@@ -192,6 +193,12 @@ def attempts(work: str) -> str:
 class Attempt:
     work: str
     number: int
+
+    @classmethod
+    def of_output(cls, prefix: str) -> Attempt | None:
+        """Return the attempt whose `output` is at a prefix, or None for any other tree."""
+        found = re.fullmatch(r"(.+)/attempts/(\d+)/job/output", prefix)
+        return cls(found[1], int(found[2])) if found else None
 
     @property
     def prefix(self) -> str:

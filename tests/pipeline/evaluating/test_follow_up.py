@@ -4,9 +4,10 @@ import shutil
 
 import pytest
 
-from tests.support.direct import run_directly
+from tests.support.direct import evaluate_directly, run_directly
 from tests.support.follow_ups import await_saved_answers, order_generation
 from tests.support.waiting import until
+from tunelock.pipeline.loading import load_context
 from tunelock.reports.summary import summarize
 from tunelock.runs.cancel import stop_run
 from tunelock.runs.catalog import find_run
@@ -69,6 +70,13 @@ def test_one_job_gives_the_answers_and_keys_of_an_evaluation_job(sft, lora):
     apart = run_directly(sft.spec)
     assert (apart.evaluation, len(sft.jobs())) == (report.evaluation, 2)
     assert cached_answers(sft) == together
+
+
+@pytest.mark.chaos
+def test_eval_uses_the_answers_that_no_command_has_collected(sft):
+    run = find_run(run_directly(sft.spec, wait=False).run)
+    until(lambda: FollowUp.of(run.training), "the training")
+    assert (scores(evaluate_directly(load_context(run.id))), len(sft.jobs())) == ((0, 1), 1)
 
 
 @pytest.mark.chaos

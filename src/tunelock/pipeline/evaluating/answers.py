@@ -116,6 +116,9 @@ class AnswerCache:
             return
         own = FollowUp.of(Run(self._store, self._run).training)
         listed = peers(self._store, request.key_inputs)
+        # A follow-up is not listed under the model that it has trained, which had no digest yet.
+        if trained_by := paths.Attempt.of_output(request.model.get("tree", "")):
+            listed.append(trained_by)
         others = (FollowUp.of(Attempts(self._store, at.work), at.number) for at in listed)
         for follow_up in filter(None, chain([own], others)):
             if name := follow_up.names().get(request.key):
