@@ -4,7 +4,7 @@ Its steps are not Prefect tasks, because thousands of those would overload the s
 """
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -166,13 +166,17 @@ class Member:
             if known and _is_underway(known[0].inspect(known[1])):
                 self._underway = known
                 return True
-            training, *evaluations = self.run.work()
-            is_training = self.report.steps["wait"] == "pending"
-            for work in (*evaluations, training) if is_training else evaluations:
+            for work in self._possible_work():
                 if (latest := work.latest()) and _is_underway(latest):
                     self._underway = work, latest.number
                     return True
         return False
+
+    def _possible_work(self) -> Iterator[Attempts]:
+        """Yield the awaited training first, since finding the evaluations takes more listings."""
+        if self.report.steps["wait"] == "pending":
+            yield self.run.training
+        yield from self.run.evaluations()
 
 
 def _is_underway(attempt: Attempt) -> bool:
