@@ -157,13 +157,14 @@ def test_a_secret_comes_from_a_block_and_a_wrong_key_is_named(project):
 
     from tunelock.flows import train
 
-    project.script("import os; print(os.environ['MY_KEY'][::-1])").set({"secrets": "MY_KEY"})
+    # Other tests share the server, and must not find this block under a name that they use.
+    project.script("import os; print(os.environ['IN_BLOCK'][::-1])").set({"secrets": "IN_BLOCK"})
     with tunelock.server():
-        Secret(value="from-a-block").save("my-key", overwrite=True)
+        Secret(value="from-a-block").save("in-block", overwrite=True)
         run = train(project.spec).run
         state = train(project.spec, overrides=["train.arg.x=1"], return_state=True)
     assert "kcolb-a-morf" in tunelock.Handle(run).logs()
-    assert "MY_KEY" not in os.environ
+    assert "IN_BLOCK" not in os.environ
     assert (state.name, "train.arg: unknown key" in state.message) == ("Failed", True)
     assert flow_runs(project)[-1]["name"] == project.name
 
