@@ -12,7 +12,7 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
 from prefect.logging.loggers import flow_run_logger
 from prefect.runtime import flow_run as current
-from prefect.states import Cancelled
+from prefect.states import Cancelled, Scheduled
 
 from tunelock.errors import TunelockError
 from tunelock.flows import ownership
@@ -75,7 +75,10 @@ def finish_cancelling(flow: Any, flow_run: FlowRun, state: Any) -> None:
     found = _read(flow_run.id)
     assert found.state is not None
     ending = found.state
-    if not ending.is_final():
+    if found.run_count and (ending.is_scheduled() or ending.is_pending()):
+        # A user has asked for a retry while the process was still ending.
+        ending = Scheduled()
+    elif not ending.is_final():
         is_cancelled = ending.is_cancelling()
         ending = _ending(found, is_cancelled)
         # A night's job belongs to its subflow, which has died with the process.
