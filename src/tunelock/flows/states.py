@@ -20,7 +20,7 @@ from tunelock.flows import cancelling
 from tunelock.flows.run_names import current_flow_run
 from tunelock.flows.view import clear_artifacts
 from tunelock.orchestrator import engine_logs
-from tunelock.orchestrator.connection import api_errors, server
+from tunelock.orchestrator.connection import api_errors, flush, server
 from tunelock.orchestrator.form_wording import has_form, reword, reword_outcome, using_form
 from tunelock.runs import events
 from tunelock.runs.report import Interrupted, RunFailed, RunReport
@@ -50,6 +50,8 @@ def ending_cleanly(flow: Callable[Parameters, Report]) -> Callable[Parameters, R
             if current_flow_run().deployment_id:
                 stack.enter_context(using_form(inspect.signature(flow).parameters))
                 _behave_as_served()
+                # Once the flow has ended, the runner's SIGTERM would lose the log's last lines.
+                stack.callback(flush)
             result: Any
             try:
                 if current_flow_run().run_count > 1:

@@ -54,12 +54,12 @@ def server() -> Iterator[Server]:
                 yield found
             finally:
                 # In a thread: under a running event loop, as in a notebook, it would not wait.
-                flusher = threading.Thread(target=_flush, daemon=True)
+                flusher = threading.Thread(target=flush, daemon=True)
                 flusher.start()
                 flusher.join()
 
 
-def _flush() -> None:
+def flush() -> None:
     """Wait until Prefect's background workers have sent their task states and logs."""
     EventsWorker.drain_all(_FLUSH_SECONDS)
     APILogWorker.drain_all(_FLUSH_SECONDS)
