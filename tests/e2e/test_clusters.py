@@ -1,7 +1,7 @@
 """The whole flow on each real scheduler, with a tiny real model that is trained and evaluated.
 
 A cluster's fixture `on_NAME` points `project` at it, and gives an object with `target(**options)`,
-`preempt()` and `jobs()`. In `make test`, backends/test_contract.py runs a script on each.
+`preempt()` and `jobs()`.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +14,6 @@ from tests.support.direct import run_directly
 from tests.support.kubernetes import kubernetes, kubernetes_daemons, on_kubernetes  # noqa: F401
 from tests.support.slurm import on_slurm, slurm, slurm_daemons  # noqa: F401
 from tests.support.waiting import until
-
-pytestmark = pytest.mark.chaos
 
 STEPS = list(range(30))
 # Loaded into the recipe's process. It notes each step, and once waits at step 10 to be stopped.
@@ -62,6 +60,12 @@ def steps_of(project):
     return [note["step"] for note in project.notes("steps")]
 
 
+def test_one_job_trains_and_evaluates(project, cluster):
+    assert_learned(project.run())
+    assert (len(cluster.jobs()), steps_of(project)) == (1, STEPS)
+
+
+@pytest.mark.chaos
 def test_a_preempted_training_resumes(project, cluster):
     (project.control / "pause").touch()
 
@@ -78,6 +82,7 @@ def test_a_preempted_training_resumes(project, cluster):
     assert "from checkpoint-11" in "\n".join(tunelock.Handle(report.run).logs())
 
 
+@pytest.mark.chaos
 def test_a_training_goes_on_after_the_time_limit(project, cluster):
     (project.control / "pause").touch()
     project.set({**cluster.target(max_runtime="2m"), "recovery.max_attempts": 1})
@@ -86,6 +91,7 @@ def test_a_training_goes_on_after_the_time_limit(project, cluster):
     assert (report.attempts > 1, steps_of(project)) == (True, STEPS)
 
 
+@pytest.mark.chaos
 def test_two_nodes_train_one_model(project, cluster):
     report = run_directly(project.set(cluster.target(nodes=2)).spec)
     assert_learned(report)
@@ -96,6 +102,7 @@ def test_two_nodes_train_one_model(project, cluster):
     assert len(cluster.jobs()) == 2, "the evaluation has a job of its own, on one node"
 
 
+@pytest.mark.chaos
 def test_eight_commands_at_once_give_one_training(project, cluster):
     commands = [project.start("run", project.spec, "--json") for _ in range(8)]
     answers = [project.finish(command) for command in commands]
@@ -108,6 +115,7 @@ def test_eight_commands_at_once_give_one_training(project, cluster):
     assert (again.attempts, again.steps["submit"]) == (1, "cached")
 
 
+@pytest.mark.chaos
 def test_a_login_node_stages_the_baseline_for_a_job_that_also_generates(
     project,
     on_slurm,  # noqa: F811
