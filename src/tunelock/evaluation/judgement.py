@@ -57,7 +57,7 @@ class Judgement(_Frozen):
     trusted: bool
     """Whether it passed its controls. If not, it was not asked about the rows."""
     compared: int = 0
-    """The rows that it was asked about in both orders. Two identical answers tie unasked."""
+    """The rows that it was asked about in both orders. Identical answers tie without a call."""
     order_mattered: int = 0
     """The rows on which its choice changed with the order."""
     unreadable: int = 0

@@ -23,7 +23,7 @@ TRAINED = "trained"
 
 
 def prepare_follow_up(store: Store, training: Job) -> Job:
-    """Return a finished training's follow-up, with the answers that no other job has or makes."""
+    """Return a finished training's follow-up, less the answers that another job provides."""
     assert training.follow_up_job is not None
     return _without_others_answers(store, _completed(store, training, training.follow_up_job))
 

@@ -128,9 +128,8 @@ def _run_follow_up(
                 trained.keep_output_as_model(model["digest"])
         workspace = trained.for_follow_up(job, machine)
         leaving.callback(workspace.remove)
-        start_number = (retry(lambda: read_record(store, job.paths.started)) or {}).get(
-            "life", 0
-        ) + 1
+        started = retry(lambda: read_record(store, job.paths.started)) or {}
+        start_number = started.get("life", 0) + 1
         Runner(store, job, workspace, machine, limit.stop, start_number, {}, log).run()
         limit.record_timeout(store, job)
 
